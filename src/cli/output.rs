@@ -1,0 +1,67 @@
+//! Everything that gpudiag itself writes to standard output and standard error.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::render::{self, Format, Style};
+use crate::report::{Outcome, Report};
+
+const PLAIN_WIDTH: usize = 110;
+
+/// Writes to standard output. A reader that has gone away is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("could not write to standard output"),
+    }
+}
+
+/// Writes a line to standard error.
+pub fn tell(text: &str) {
+    let line = format!("{}\n", text.trim_end_matches('\n'));
+    // With standard error gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub fn complain(error: &anyhow::Error) {
+    tell(&format!("gpudiag: {}", render::printable(&format!("{error:#}"))));
+}
+
+/// Prints a report for a command that judges, and gives that command's exit status.
+pub fn judge(report: &Report, format: Format) -> Result<ExitCode> {
+    print(&render::report(report, format, stdout_style()))?;
+    Ok(ExitCode::from(match report.outcome {
+        Outcome::Clean => 0,
+        Outcome::Fault | Outcome::Failed => 1,
+        Outcome::Unknown => super::COULD_NOT_TRY,
+    }))
+}
+
+pub fn stdout_style() -> Style {
+    style(&io::stdout())
+}
+
+pub fn stderr_style() -> Style {
+    style(&io::stderr())
+}
+
+#[cfg(unix)]
+fn style(stream: &(impl IsTerminal + std::os::fd::AsFd)) -> Style {
+    let columns = rustix::termios::tcgetwinsize(stream).ok().map(|size| usize::from(size.ws_col));
+    style_for(stream.is_terminal(), columns)
+}
+
+#[cfg(not(unix))]
+fn style(stream: &impl IsTerminal) -> Style {
+    style_for(stream.is_terminal(), None)
+}
+
+fn style_for(terminal: bool, columns: Option<usize>) -> Style {
+    let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
+    let width = columns.filter(|&columns| columns > 0).unwrap_or(PLAIN_WIDTH);
+    Style { colour: terminal && !declined, width: width.clamp(40, 140) }
+}

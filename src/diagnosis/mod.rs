@@ -1,0 +1,7 @@
+//! Turns evidence into a report. Nothing here touches the machine.
+
+pub mod check;
+pub mod dump;
+pub mod environment;
+pub mod gpu;
+pub mod log;

@@ -1,0 +1,8 @@
+//! What is known, as plain data, and the readers that get it from files.
+
+pub mod check;
+pub mod dump;
+pub mod environment;
+pub mod fatbin;
+pub mod gpu;
+pub mod log;

@@ -1,0 +1,27 @@
+//! gpudiag names the GPU op that faulted, and why, from the first crash of an unmodified program.
+//!
+//! The product is the `gpudiag` command and its JSON report; the Rust API is [`main`] alone.
+//! Data flows one way: `capture` writes `evidence`, `diagnosis` turns that into a `report`, and
+//! `render` formats it.
+
+#[cfg(feature = "cli")]
+mod capture;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod codes;
+#[cfg(feature = "cli")]
+mod diagnosis;
+#[cfg(feature = "cli")]
+mod evidence;
+#[cfg(all(feature = "cli", fuzzing))]
+pub mod fuzzing;
+#[cfg(feature = "cli")]
+mod redact;
+#[cfg(feature = "cli")]
+mod render;
+#[cfg(feature = "cli")]
+mod report;
+
+#[cfg(feature = "cli")]
+pub use cli::main;

@@ -1,0 +1,160 @@
+//! The report for a terminal: the answer first, on one screen.
+
+use super::words::{count, ordinal};
+use super::{Style, printable};
+use crate::report::{Certainty, Fault, Finding, Frame, Grade, Outcome, Report, Site, name_of};
+
+const RED: &str = "1;31";
+const GREEN: &str = "1;32";
+const YELLOW: &str = "1;33";
+const BLUE: &str = "1;34";
+const CANDIDATES_SHOWN: usize = 6;
+const SUSPECTS_SHOWN: usize = 4;
+
+pub fn render(report: &Report, style: Style) -> String {
+    let mut page = Page { text: String::new(), style };
+    let lead = report.findings.first().filter(|finding| finding.grade != Grade::Suspected);
+    let (label, colour) = match (report.outcome, lead) {
+        (Outcome::Fault, Some(finding)) => (format!("error[{}]:", name_of(finding.cause)), RED),
+        (Outcome::Fault, None) => ("error:".to_owned(), RED),
+        (Outcome::Clean, _) => ("clean:".to_owned(), GREEN),
+        (outcome, _) => (format!("{}:", name_of(outcome)), YELLOW),
+    };
+    let lead = lead.filter(|_| report.outcome == Outcome::Fault);
+    page.paragraph(&label, colour, lead.map_or(&report.summary, |finding| &finding.summary));
+    if let Some(fault) = &report.fault {
+        page.fault(fault);
+    }
+    if let Some(finding) = lead {
+        page.finding(finding);
+    }
+    for finding in report.findings.iter().skip(usize::from(lead.is_some())).take(SUSPECTS_SHOWN) {
+        let label = format!("{}[{}]:", name_of(finding.grade), name_of(finding.cause));
+        page.paragraph(&label, YELLOW, &finding.summary);
+        page.finding(finding);
+    }
+    for note in &report.notes {
+        page.paragraph("note:", BLUE, note);
+    }
+    for gap in &report.unseen {
+        page.paragraph("not seen:", YELLOW, gap);
+    }
+    // A finding that is only suspected does not settle what to do, so its rivals' steps follow.
+    let open = if lead.is_some() { 1 } else { SUSPECTS_SHOWN };
+    let mut steps: Vec<&str> = Vec::new();
+    for finding in report.findings.iter().take(open) {
+        if !steps.contains(&finding.next.as_str()) {
+            page.paragraph(if steps.is_empty() { "next:" } else { "  or:" }, GREEN, &finding.next);
+            steps.push(&finding.next);
+        }
+    }
+    page.text
+}
+
+struct Page {
+    text: String,
+    style: Style,
+}
+
+impl Page {
+    fn paint(&self, text: &str, colour: &str) -> String {
+        if self.style.colour { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    fn paragraph(&mut self, label: &str, colour: &str, body: &str) {
+        let first = format!("{} ", self.paint(label, colour));
+        let rest = " ".repeat((label.len() + 1).min(6));
+        let options = textwrap::Options::new(self.style.width)
+            .initial_indent(&first)
+            .subsequent_indent(&rest)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .break_words(false);
+        self.text += &textwrap::fill(&printable(body), options);
+        self.text.push('\n');
+    }
+
+    fn fact(&mut self, body: &str) {
+        self.paragraph("   =", BLUE, body);
+    }
+
+    fn line(&mut self, margin: &str, body: &str) {
+        let line = format!("{} {}", self.paint(margin, BLUE), printable(body));
+        self.text += line.trim_end();
+        self.text.push('\n');
+    }
+
+    fn frame(&mut self, prefix: &str, frame: &Frame) {
+        self.line("  -->", &format!("{prefix}{frame}"));
+        if let (Some(source), Some(line)) = (&frame.source, frame.line) {
+            self.line(&format!("{line:>4} |"), source);
+        }
+    }
+
+    fn fault(&mut self, fault: &Fault) {
+        if fault.certainty == Certainty::Narrowed && !fault.candidates.is_empty() {
+            self.fact(&format!("it is one of these {}:", fault.candidates.len()));
+            for candidate in fault.candidates.iter().take(CANDIDATES_SHOWN) {
+                self.site(candidate);
+            }
+            if fault.candidates.len() > CANDIDATES_SHOWN {
+                self.fact("the JSON report lists the rest");
+            }
+        } else {
+            self.site(&fault.site);
+        }
+        let rank = fault.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+        match (&fault.error, &fault.message) {
+            (Some(error), Some(words)) => {
+                self.fact(&format!("first error{rank}: {error} ({words})"))
+            }
+            (Some(text), None) | (None, Some(text)) => {
+                self.fact(&format!("first error{rank}: {text}"))
+            }
+            (None, None) => {}
+        }
+        for evidence in &fault.evidence {
+            self.fact(evidence);
+        }
+    }
+
+    fn site(&mut self, site: &Site) {
+        if let Some(location) = &site.location {
+            self.frame("", location);
+        }
+        if let Some(caller) =
+            site.backward_from.as_ref().filter(|&at| Some(at) != site.location.as_ref())
+        {
+            self.frame("backward pass started at ", caller);
+        }
+        let repeat = site.repeat.map(|n| format!(" (the {} from this call path)", ordinal(n)));
+        let parts = [
+            site.op.as_ref().map(|op| format!("op {op}")),
+            site.kernel.as_ref().map(|kernel| format!("kernel {kernel}")),
+            site.api.as_ref().filter(|_| site.kernel.is_none()).map(|api| format!("call {api}")),
+            site.launch.map(|n| format!("launch {}{}", count(n), repeat.unwrap_or_default())),
+            site.stream.as_ref().map(|stream| format!("stream {stream}")),
+            site.device.map(|device| format!("GPU {device}")),
+        ];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        if !parts.is_empty() {
+            self.fact(&parts.join(", "));
+        }
+    }
+
+    fn finding(&mut self, finding: &Finding) {
+        for (index, evidence) in finding.evidence.iter().enumerate() {
+            match index == 0 && finding.grade != Grade::Suspected {
+                true => self.fact(&format!("{}: {evidence}", name_of(finding.grade))),
+                false => self.fact(evidence),
+            }
+        }
+        if let Some(culprit) = &finding.culprit
+            && let Some(location) = &culprit.location
+        {
+            self.frame(&format!("{} at ", culprit.action), location);
+        }
+        if let Some(blame) = finding.blame.filter(|_| finding.grade != Grade::Suspected) {
+            self.fact(&format!("at fault: the {}", name_of(blame)));
+        }
+    }
+}

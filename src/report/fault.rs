@@ -1,0 +1,125 @@
+//! Where the first failure happened.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The first thing that went wrong.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fault {
+    /// CUDA errors by their runtime name, even if the driver returned them; CUDNN_STATUS_*,
+    /// CUBLAS_STATUS_*, NVML_ERROR_*, nccl* or "Xid 79". Null if the failure has no code.
+    pub error: Option<String>,
+    /// The failure in words.
+    pub message: Option<String>,
+    pub certainty: Certainty,
+    /// The work or call that failed. With several candidates, only what they all share.
+    #[serde(flatten)]
+    pub site: Site,
+    pub rank: Option<u32>,
+    /// The work that could be at fault, where the certainty is "narrowed".
+    pub candidates: Vec<Site>,
+    /// How the place is known.
+    pub evidence: Vec<String>,
+    /// Where the program first saw the error, when that is not where it arose.
+    pub surfaced: Option<Frame>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Certainty {
+    /// This work or call failed.
+    Exact,
+    /// It is one of the candidates.
+    Narrowed,
+    /// The evidence does not say which work failed.
+    #[default]
+    Unknown,
+}
+
+/// One piece of GPU work or one call, and the code that issued it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Site {
+    /// The kernel's name, demangled and shortened.
+    pub kernel: Option<String>,
+    /// The kernel's name as the driver gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<String>,
+    /// The framework's op, or its backward node.
+    pub op: Option<String>,
+    /// The driver or library function that was called.
+    pub api: Option<String>,
+    /// The innermost frame of the user's own code.
+    pub location: Option<Frame>,
+    /// Innermost frame first.
+    pub stack: Vec<Frame>,
+    /// The line that started the backward pass, for work that is part of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backward_from: Option<Frame>,
+    /// Which kernel or graph launch of its process this was, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<u64>,
+    /// Which launch of this kernel from this call path it was, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<u64>,
+    /// "default", or the stream's number in order of first use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    /// The GPU's ordinal as the process saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grid: Option<[u32; 3]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<[u32; 3]>,
+}
+
+/// A place in Python or native code.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Frame {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: Option<String>,
+    /// The text of the line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The program or library that holds a native frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
+    /// The frame's address inside `library`, in hex.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<String>,
+    /// The installed package that holds the frame, where no frame is the user's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
+}
+
+impl Frame {
+    /// `train.py:31` or `libfoo.so+0x1a2b`: the place without its folders, for use in a sentence.
+    pub fn place(&self) -> String {
+        self.place_with(|path| path.rsplit(['/', '\\']).next().unwrap_or(path))
+    }
+
+    fn place_with(&self, shorten: impl Fn(&str) -> &str) -> String {
+        match (&self.file, self.line, &self.library, &self.offset) {
+            (Some(file), Some(line), ..) => format!("{}:{line}", shorten(file)),
+            (Some(file), None, ..) => shorten(file).to_owned(),
+            (None, _, Some(library), Some(offset)) => format!("{}+{offset}", shorten(library)),
+            _ => "an unknown place".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.place_with(|path| path))?;
+        if let Some(function) = &self.function {
+            write!(f, " in {function}")?;
+        }
+        match &self.package {
+            Some(package) => write!(f, " (package {package})"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The report: gpudiag's public JSON interface.
+//!
+//! A field keeps its name, type and meaning. Fields and enum values may be added, and what is
+//! unknown is null or absent. The comments here become the descriptions in the JSON Schema.
+
+mod fault;
+mod finding;
+
+pub use fault::{Certainty, Fault, Frame, Site};
+pub use finding::{Blame, Cause, Culprit, Finding, Grade};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const SCHEMA_VERSION: u32 = 1;
+
+/// What gpudiag concluded about one run or log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub schema_version: u32,
+    pub outcome: Outcome,
+    /// The outcome in one sentence.
+    pub summary: String,
+    /// Kernel and graph launches seen, in all processes.
+    pub launches: Option<u64>,
+    /// One object for each rerun.
+    pub trials: Vec<serde_json::Map<String, serde_json::Value>>,
+    /// The first thing that went wrong, not its echoes.
+    pub fault: Option<Fault>,
+    /// Causes, most likely first.
+    pub findings: Vec<Finding>,
+    /// Facts that help to read the rest, such as errors that were harmless.
+    pub notes: Vec<String>,
+    /// What could not be seen or was lost, and why.
+    pub unseen: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Nothing went wrong.
+    Clean,
+    /// Something went wrong on the GPU or in its libraries.
+    Fault,
+    /// The program failed, but nothing points at the GPU.
+    Failed,
+    /// The run could not be watched, or the log was not understood.
+    Unknown,
+}
+
+impl Report {
+    pub fn new(outcome: Outcome, summary: impl Into<String>) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            outcome,
+            summary: summary.into(),
+            launches: None,
+            trials: Vec::new(),
+            fault: None,
+            findings: Vec::new(),
+            notes: Vec::new(),
+            unseen: Vec::new(),
+        }
+    }
+}
+
+/// The name that a value of one of the report's enums has in JSON.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|v| v.as_str().map(String::from)).unwrap_or_default()
+}

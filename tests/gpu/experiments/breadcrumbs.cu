@@ -1,0 +1,156 @@
+// Measures, with no probe loaded, what each way of writing a breadcrumb does to a program.
+// Usage: breadcrumbs EXPERIMENT WAY [ARG]. docs/breadcrumbs.md has the results.
+#include <algorithm>
+#include <cassert>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <vector>
+
+static std::string way;
+static volatile unsigned long long* page;
+static CUdeviceptr slot;
+static CUstream side;
+static CUevent event;
+
+__device__ unsigned long long now() {
+  unsigned long long t;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
+  return t;
+}
+__global__ void busy(unsigned long long ns) {
+  for (auto start = now(); now() - start < ns;) {}
+}
+__global__ void tiny() {}
+__global__ void fault(int kind, int* wild) {
+  if (kind == 0) *wild = 1;
+  if (kind == 1) __trap();
+  if (kind == 2) assert(!wild);
+}
+__global__ void await_flag(volatile int* flag, int* timeouts) {
+  asm volatile("griddepcontrol.launch_dependents;");
+  auto start = now();
+  while (!*flag && now() - start < 10'000'000) {}
+  if (!*flag) ++*timeouts;
+}
+__global__ void set_flag(int* flag) { *flag = 1; }
+
+static void crumb(CUstream stream, unsigned long long number) {
+  if (way == "inline") cuStreamWriteValue64(stream, slot, number, 0);
+  if (way == "event" || way == "side" || way == "urgent") cuEventRecord(event, stream);
+  if (way == "side" || way == "urgent") {
+    cuStreamWaitEvent(side, event, 0);
+    cuStreamWriteValue64(side, slot, number, 0);
+  }
+}
+
+static double microseconds() {
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Tiny kernels queue up behind a long one, then one faults. How far behind is the breadcrumb?
+static void lag(int kind, int depth) {
+  CUevent early;
+  cuEventCreate(&early, CU_EVENT_DISABLE_TIMING);
+  busy<<<1, 1>>>(30'000'000);
+  cuEventRecord(early, 0);
+  for (int i = 1; i <= depth; i++) {
+    tiny<<<1, 1>>>();
+    crumb(0, i);
+  }
+  fault<<<1, 1>>>(kind, (int*)(1ULL << 44));
+  crumb(0, depth + 1);
+  tiny<<<1, 1>>>();
+  crumb(0, depth + 2);
+  int error = cudaStreamSynchronize(0);
+  printf("lag %s depth %d error %d behind %lld, query of a finished event %d\n", way.c_str(), depth, error,
+         depth - (long long)*page, cuEventQuery(early));
+}
+
+// A kernel waits for one that is launched later on another stream. Which streams get stuck behind it?
+static void block(bool followed, int count) {
+  std::vector<cudaStream_t> streams(count);
+  for (auto& stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  int* flag;
+  cudaMalloc(&flag, 8);
+  printf("block %s %s, stuck of %d:", way.c_str(), followed ? "followed" : "last", count - 1);
+  for (int other = 1; other < count; other++) {
+    int timeouts;
+    cudaMemset(flag, 0, 8);
+    cudaDeviceSynchronize();
+    await_flag<<<1, 1, 0, streams[0]>>>(flag, flag + 1);
+    crumb(streams[0], other);
+    if (followed) tiny<<<1, 1, 0, streams[0]>>>();
+    set_flag<<<1, 1, 0, streams[other]>>>(flag);
+    cudaDeviceSynchronize();
+    cudaMemcpy(&timeouts, flag + 1, 4, cudaMemcpyDeviceToHost);
+    if (timeouts) printf(" %d", other);
+  }
+  puts("");
+}
+
+// Does a programmatic dependent launch still overlap the kernel before it?
+static void dependent() {
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  int *flag, timeouts;
+  cudaMalloc(&flag, 8);
+  cudaMemset(flag, 0, 8);
+  cudaDeviceSynchronize();
+  await_flag<<<1, 1, 0, stream>>>(flag, flag + 1);
+  crumb(stream, 1);
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{dim3(1), dim3(1), 0, stream, &attribute, 1};
+  cudaLaunchKernelEx(&config, set_flag, flag);
+  cudaDeviceSynchronize();
+  cudaMemcpy(&timeouts, flag + 1, 4, cudaMemcpyDeviceToHost);
+  printf("dependent %s: %s\n", way.c_str(), timeouts ? "serial" : "overlapped");
+}
+
+static void cost() {
+  for (int ns : {0, 20'000}) {
+    std::vector<double> host, total;
+    for (int round = 0; round < 9; round++) {
+      double start = microseconds();
+      for (int i = 0; i < 300; i++) {
+        busy<<<1, 1>>>(ns);
+        crumb(0, i);
+      }
+      host.push_back((microseconds() - start) / 300);
+      cudaDeviceSynchronize();
+      total.push_back((microseconds() - start) / 300);
+    }
+    std::sort(host.begin(), host.end());
+    std::sort(total.begin(), total.end());
+    printf("cost %s kernel %d ns: host %.2f us, total %.2f us\n", way.c_str(), ns, host[4], total[4]);
+  }
+}
+
+int main(int argc, char** argv) {
+  if (argc < 3 || cudaFree(0) != cudaSuccess) return 2;
+  std::string experiment = argv[1];
+  int fd = memfd_create("crumbs", 0), least, greatest;
+  if (ftruncate(fd, 4096)) return 2;
+  page = (unsigned long long*)mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (int error = cuMemHostRegister((void*)page, 4096, CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_PORTABLE))
+    return printf("register: %d\n", error), 2;
+  cuMemHostGetDevicePointer(&slot, (void*)page, 0);
+  cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  cuCtxGetStreamPriorityRange(&least, &greatest);
+  std::string ways = argv[2];
+  for (size_t at = 0; at < ways.size(); at += way.size() + 1) {
+    way = ways.substr(at, ways.find(',', at) - at);
+    cuStreamCreateWithPriority(&side, CU_STREAM_NON_BLOCKING, way == "urgent" ? greatest : least);
+    if (experiment == "lag") lag(atoi(argv[3]), atoi(argv[4]));
+    if (experiment == "block") block(false, atoi(argv[3])), block(true, atoi(argv[3]));
+    if (experiment == "dependent") dependent();
+    if (experiment == "cost") cost();
+  }
+}
