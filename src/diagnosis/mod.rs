@@ -5,3 +5,5 @@ pub mod dump;
 pub mod environment;
 pub mod gpu;
 pub mod log;
+pub mod names;
+pub mod own_code;

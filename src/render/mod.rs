@@ -2,7 +2,7 @@
 
 pub mod check;
 pub mod environment;
-mod markdown;
+pub mod markdown;
 mod text;
 pub mod words;
 

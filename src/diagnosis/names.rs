@@ -1,0 +1,178 @@
+//! Readable names for kernels, functions and framework ops.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+use crate::report::Frame;
+
+const RECURSION_LIMIT: u32 = 160;
+const LONGEST_KERNEL_NAME: usize = 100;
+/// Template arguments are kept where they are as short as `<float, 4>`.
+const LONGEST_ARGUMENTS: usize = 20;
+/// Lower-case overload names that PyTorch joins to an op's name with an underscore.
+const OVERLOADS: &[&str] = &[
+    "out",
+    "int",
+    "dim",
+    "dtype",
+    "layout",
+    "device",
+    "other",
+    "self",
+    "input",
+    "data",
+    "vec",
+    "generator",
+    "src",
+    "value",
+    "low",
+    "start",
+    "step",
+    "tensor",
+];
+
+/// A function's qualified name without its parameters. Other names come back unchanged.
+pub fn demangle(symbol: &str) -> String {
+    let parse = ParseOptions::default().recursion_limit(RECURSION_LIMIT);
+    let print =
+        DemangleOptions::new().no_params().no_return_type().recursion_limit(RECURSION_LIMIT);
+    symbol
+        .starts_with("_Z")
+        .then(|| Symbol::new_with_options(symbol, &parse).ok()?.demangle_with_options(&print).ok())
+        .flatten()
+        .unwrap_or_else(|| symbol.to_owned())
+}
+
+/// A function's name, with long template arguments left out.
+pub fn function(symbol: &str) -> String {
+    fold_templates(&demangle(symbol).replace("(anonymous namespace)::", ""))
+}
+
+/// A kernel's name as a person would say it: no namespace and no wall of template arguments.
+pub fn kernel(symbol: &str) -> String {
+    let full = demangle(symbol).replace("(anonymous namespace)::", "");
+    let folded = fold_templates(&full);
+    let bare_end = folded.find('<').unwrap_or(folded.len());
+    let name = &folded[folded[..bare_end].rfind("::").map_or(0, |at| at + 2)..];
+    let name = match (name.strip_suffix("<…>"), subject(&full)) {
+        (Some(generic), Some(subject)) => format!("{generic}<{subject}>"),
+        _ => name.to_owned(),
+    };
+    match name.char_indices().nth(LONGEST_KERNEL_NAME) {
+        Some((end, _)) => format!("{}…", &name[..end]),
+        None => name,
+    }
+}
+
+/// What a generic kernel was instantiated for: the functor or the function that holds its lambda.
+fn subject(full: &str) -> Option<&str> {
+    let arguments = &full[full.find('<')?..];
+    let telling = |word: &&str| {
+        let generic = ["gpu_", "launch_", "Binary", "Unary", "AUnary", "BUnary", "func_wrapper"];
+        let lower = word.to_ascii_lowercase();
+        !generic.iter().any(|start| word.starts_with(start))
+            && (["functor", "kernel", "cutlass_"].iter().any(|part| lower.contains(part))
+                || word.ends_with("Ops"))
+    };
+    arguments.split(|c: char| !c.is_alphanumeric() && c != '_').find(telling)
+}
+
+fn fold_templates(name: &str) -> String {
+    let (mut folded, mut arguments, mut depth) = (String::new(), String::new(), 0usize);
+    for c in name.chars() {
+        if c == '<' && (depth > 0 || !folded.trim_end_matches('<').ends_with("operator")) {
+            depth += 1;
+        }
+        if depth == 0 {
+            folded.push(c);
+            continue;
+        }
+        arguments.push(c);
+        depth -= usize::from(c == '>');
+        if depth == 0 {
+            folded += if arguments.len() <= LONGEST_ARGUMENTS { &arguments } else { "<…>" };
+            arguments.clear();
+        }
+    }
+    folded + &arguments
+}
+
+/// The PyTorch op or backward node that native frames, innermost first, belong to.
+///
+/// Ops call other ops, and the outermost is the one that the user wrote.
+pub fn op(frames: &[Frame]) -> Option<String> {
+    let functions = || frames.iter().rev().filter_map(|frame| frame.function.as_deref());
+    let between = |prefix: &'static str, suffix: &'static str| {
+        functions().find_map(|name| name.strip_prefix(prefix)?.strip_suffix(suffix))
+    };
+    let op = between("at::_ops::", "::call").or_else(|| between("at::_ops::", "::redispatch"));
+    let op = op.map(|name| format!("aten::{}", without_overload(name)));
+    let node = between("torch::autograd::generated::", "::apply")
+        .or_else(|| between("torch::autograd::Accumulate", "::apply").map(|_| "AccumulateGrad"));
+    match (node, op) {
+        (Some(node), Some(op)) => Some(format!("{node} ({op})")),
+        (node, op) => op.or(node.map(String::from)),
+    }
+}
+
+/// `add__Tensor` is the `Tensor` overload of `add_`.
+fn without_overload(name: &str) -> &str {
+    let capital = name
+        .match_indices('_')
+        .map(|(at, _)| at)
+        .find(|&at| at > 0 && name[at + 1..].starts_with(char::is_uppercase));
+    let mut name = &name[..capital.unwrap_or(name.len())];
+    while let Some((rest, last)) = name.rsplit_once('_')
+        && !rest.is_empty()
+        && OVERLOADS.contains(&last)
+    {
+        name = rest;
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_shortened() {
+        assert_eq!(kernel("_Z4takePfPKfii"), "take");
+        assert_eq!(kernel("scale_rows"), "scale_rows");
+        assert_eq!(kernel("_Z5scaleIfLi4EEvPT_"), "scale<float, 4>");
+        let add = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EEEEviT0_T1_";
+        assert_eq!(kernel(add), "vectorized_elementwise_kernel<CUDAFunctor_add>");
+        assert_eq!(kernel("_Zbroken"), "_Zbroken");
+    }
+
+    #[test]
+    fn the_outermost_op_is_named() {
+        let frames = |names: &[&str]| -> Vec<Frame> {
+            names
+                .iter()
+                .map(|name| Frame { function: Some((*name).into()), ..Frame::default() })
+                .collect()
+        };
+        let nested = frames(&["at::_ops::index_select::call", "at::_ops::embedding::call"]);
+        assert_eq!(op(&nested).unwrap(), "aten::embedding");
+        let backward =
+            frames(&["at::_ops::mm::call", "torch::autograd::generated::AddmmBackward0::apply"]);
+        assert_eq!(op(&backward).unwrap(), "AddmmBackward0 (aten::mm)");
+        assert_eq!(op(&frames(&["main"])), None);
+    }
+
+    #[test]
+    fn overloads_are_dropped() {
+        let names = [
+            "add__Tensor",
+            "sum_dim_IntList",
+            "to_dtype_layout",
+            "index_select",
+            "copy_",
+            "_softmax",
+        ];
+        assert_eq!(
+            names.map(without_overload),
+            ["add_", "sum", "to", "index_select", "copy_", "_softmax"]
+        );
+    }
+}
