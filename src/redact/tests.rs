@@ -1,0 +1,117 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+fn redactor(variables: &[(&str, &str)]) -> Redactor {
+    Redactor::new(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())))
+}
+
+#[test]
+fn tells_secret_variables_from_their_look_alikes() {
+    let token = format!("hf_{}", "a1".repeat(17));
+    for (name, value) in [
+        ("HF_TOKEN", "anything"),
+        ("PGPASSWORD", "1234"),
+        ("AWS_SECRET_ACCESS_KEY", "/abc+def"),
+        ("AWS_ACCESS_KEY_ID", "abcdefgh"),
+        ("WANDB_API_KEY", "0123abcd"),
+        ("MYSQL_PWD", "swordfish"),
+        ("PIP_INDEX_URL", "https://me:pw@example.invalid/simple"),
+        ("JAVA_OPTS", "-Xmx1g --password=swordfish"),
+        ("HARMLESS", &token),
+    ] {
+        assert!(is_secret_variable(name, value), "{name}");
+    }
+    for (name, value) in [
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("TIKTOKEN_CACHE_DIR", "/opt/cache"),
+        ("MAX_NEW_TOKENS", "4096"),
+        ("EOS_TOKEN", "</s>"),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"),
+        ("HF_TOKEN_PATH", "/run/token"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/account.json"),
+        ("SSH_AUTH_SOCK", "/tmp/agent"),
+        ("PWD", "/work"),
+        ("NCCL_IB_PKEY", "0x7fff"),
+        ("PIP_INDEX_URL", "https://example.invalid:8080/simple"),
+    ] {
+        assert!(!is_secret_variable(name, value), "{name}");
+    }
+}
+
+#[test]
+fn removes_known_values_and_secret_shapes() {
+    let redactor = redactor(&[("MY_TOKEN", "opensesame"), ("DB", "pg://me:swordfish@db/x")]);
+    for (text, expected) in [
+        ("sent opensesame, then swordfish", "sent <redacted>, then <redacted>"),
+        (
+            "run --token abc --lr 3 --password=x",
+            "run --token <redacted> --lr 3 --password=<redacted>",
+        ),
+        ("git clone https://me:p@ss@host/r", "git clone https://me:<redacted>@host/r"),
+        ("{'api_key': 'two words'}", "{'api_key': '<redacted>'}"),
+        ("login(token=\"abc\")", "login(token=\"<redacted>\")"),
+        ("OTHER_SECRET=abc python", "OTHER_SECRET=<redacted> python"),
+        ("GET /f?access_token=a1b2c3d4e5&x=1", "GET /f?access_token=<redacted>&x=1"),
+        ("Authorization: Bearer abcdef.123456", "Authorization: Bearer <redacted>"),
+        (&format!("bad ghp_{}.", "Z9".repeat(18)), "bad <redacted>."),
+    ] {
+        assert_eq!(redactor.secrets(text), expected);
+    }
+}
+
+#[test]
+fn leaves_ordinary_text_alone() {
+    let redactor = redactor(&[("MY_TOKEN", "kernel"), ("A_PASSWORD", "in")]);
+    for text in [
+        "x = x + self.token(ids)",
+        "out = model(token=token, key=key_states, pad_token='<pad>', password=password)",
+        "SyntaxError: unexpected token: foo in the backward pass 12345678",
+        "KeyError: 'layer1.weight'; dispatch key: CUDA",
+        "_ZN2at6native24vectorized_gather_kernelILi16ElEEvPcS2_PT0_illllb",
+        "/opt/task-0123456789abcdefghijklmnop/hf_hub_download.py:12 tcp://node:29500",
+        "--max-tokens 512 --tokenizer gpt2 --use-auth-token --eos-token-id 2",
+    ] {
+        assert_eq!(redactor.secrets(text), text);
+    }
+}
+
+#[test]
+fn hides_the_values_of_secret_flags() {
+    let arguments = ["t.py", "--hf-token", "a b", "--password=c d", "--tokenizer", "gpt2"];
+    assert_eq!(
+        redactor(&[]).arguments(&arguments.map(String::from)),
+        ["t.py", "--hf-token", REDACTED, "--password=<redacted>", "--tokenizer", "gpt2"]
+    );
+}
+
+#[test]
+fn public_text_names_no_person_or_machine() {
+    let known = [("USER", "usr7"), ("HOME", "/data/usr7/"), ("HOSTNAME", "box3.example.invalid")];
+    let text = "usr7@box3 /data/usr7/a.py /scratch/usr7_x /home/other/b usr70 box3.example.invalid \
+        GPU-0a1b2c3d-0000-1111-2222-333344445555 Serial Number : 1650000000001";
+    assert_eq!(
+        redactor(&known).public(text),
+        "<user>@<host> ~/a.py /scratch/<user>_x /home/<user>/b usr70 <host> \
+        GPU-<uuid> Serial Number : <serial>"
+    );
+    let text =
+        "the root cause, in /root/a.py, not /var/root/b; cudnnCreate@libcudnn.so.9 9.19.0.56";
+    let root = redactor(&[("USER", "root"), ("HOME", "/root")]);
+    assert_eq!(root.public(text), text.replace(" /root", " ~"));
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+    #[test]
+    fn a_known_secret_never_survives(
+        before in "(--token|key=|://|é|[ -~]){0,20}",
+        after in "(@|'|é|[ -~]){0,20}",
+    ) {
+        let secret = "correct-horse-battery";
+        let text = redactor(&[("A_TOKEN", secret)]).public(&format!("{before}{secret}{after}"));
+        prop_assert!(!text.contains("horse"));
+    }
+}
