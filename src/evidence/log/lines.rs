@@ -1,0 +1,203 @@
+//! Splits a stream into lines in bounded memory, and skims the long quiet stretches.
+//!
+//! The start of a log, its end, and the text around anything new are read line by line. Elsewhere
+//! only lines with a word of trouble are read, and one that keeps repeating is only counted.
+
+use std::hash::Hasher;
+use std::io::{self, Read};
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use memchr::{memchr_iter, memchr2, memrchr2};
+use rustc_hash::{FxHashMap, FxHasher};
+
+use super::collect::{Collector, Seen};
+
+const CHUNK: usize = 1 << 18;
+/// A longer line is read in pieces that overlap.
+const LONGEST_LINE: usize = 8192;
+const OVERLAP: usize = 512;
+const READ_AT_START: u64 = 2 << 20;
+const READ_AFTER_NEWS: u64 = 16 << 10;
+const READ_BEFORE_NEWS: usize = 4096;
+/// A line is only counted once it has come this often, with any digits.
+const REPEATS_READ: u32 = 64;
+const SHAPES_KEPT: usize = 100_000;
+
+/// Every message that matters has one of these words, or follows a line that does.
+#[rustfmt::skip]
+const TROUBLE: [&str; 32] = [
+    "error", "fail", "assert", "traceback", "exception", "fatal", "abort", "panic", "killed",
+    "terminat", "segmentation", "nvrm", "========= ", "_status_", "out of mem", "illegal",
+    "invalid", "misaligned", "timed out", "timeout", "mismatch", "compatible", "not support",
+    "insufficient", "unable", "cannot", "could not", "no kernel", "cuda-capable", "shutting",
+    "too many", "not permitted",
+];
+
+static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let mut builder = AhoCorasick::builder();
+    builder.match_kind(MatchKind::LeftmostFirst).build(TROUBLE).expect("the words are few")
+});
+
+/// Whether a line, in lower case, has a word of trouble.
+pub fn is_troubled(lower: &str) -> bool {
+    FINDER.is_match(lower)
+}
+
+/// Gives the lines of `source` to `collector`. After an error, it has had all that came before.
+pub fn scan(mut source: impl Read, collector: &mut Collector) -> io::Result<()> {
+    let mut scanner = Scanner {
+        collector,
+        text: Vec::new(),
+        lower: Vec::new(),
+        offset: 0,
+        next: 0,
+        unread: 0,
+        line: 1,
+        read_until: READ_AT_START,
+        repeats: FxHashMap::default(),
+    };
+    loop {
+        let old = scanner.text.len();
+        let filled = source.by_ref().take(CHUNK as u64).read_to_end(&mut scanner.text);
+        scanner.lower.extend(scanner.text[old..].iter().map(u8::to_ascii_lowercase));
+        if !matches!(filled, Ok(CHUNK)) {
+            scanner.advance(scanner.text.len());
+            scanner.look_back(scanner.text.len());
+            return filled.map(drop);
+        }
+        scanner.advance(scanner.text.len() - LONGEST_LINE);
+        scanner.forget();
+    }
+}
+
+struct Scanner<'a> {
+    collector: &'a mut Collector,
+    text: Vec<u8>,
+    lower: Vec<u8>,
+    /// Where `text` starts in the stream.
+    offset: u64,
+    /// Where the next line starts in `text`.
+    next: usize,
+    /// Where the text that was skipped before `next` starts.
+    unread: usize,
+    /// The number of the line at `next`.
+    line: u64,
+    read_until: u64,
+    repeats: FxHashMap<u64, (u32, Seen)>,
+}
+
+impl Scanner<'_> {
+    /// Handles the lines that start before `limit`.
+    fn advance(&mut self, limit: usize) {
+        while self.next < limit {
+            if self.offset + (self.next as u64) < self.read_until {
+                self.read_line();
+            } else if let Some(word) = FINDER.find(&self.lower[self.next..]) {
+                self.skip_to_line_of((self.next + word.start()).min(limit));
+                if self.next + OVERLAP < limit || limit == self.text.len() {
+                    self.skim_line();
+                } else {
+                    return;
+                }
+            } else {
+                self.skip_to_line_of(limit);
+                if limit == self.text.len() {
+                    self.move_to(limit);
+                }
+                return;
+            }
+        }
+    }
+
+    fn skip_to_line_of(&mut self, position: usize) {
+        let earliest = position.saturating_sub(OVERLAP).max(self.next);
+        let before = memrchr2(b'\n', b'\r', &self.text[earliest..position]);
+        self.move_to(before.map_or(earliest, |at| earliest + at + 1));
+    }
+
+    fn move_to(&mut self, position: usize) {
+        self.line += memchr_iter(b'\n', &self.text[self.next..position]).count() as u64;
+        self.next = position;
+    }
+
+    /// Where the line at `next` ends, and where the one after it starts.
+    fn line_end(&self) -> (usize, usize) {
+        let furthest = self.text.len().min(self.next + LONGEST_LINE);
+        match memchr2(b'\n', b'\r', &self.text[self.next..furthest]) {
+            Some(at) => (self.next + at, self.next + at + 1),
+            None if furthest == self.text.len() => (furthest, furthest),
+            None => (furthest, furthest - OVERLAP),
+        }
+    }
+
+    fn read_line(&mut self) -> Seen {
+        let (end, after) = self.line_end();
+        let seen = self.collector.take(&self.text[self.next..end], self.line);
+        if seen == Seen::News {
+            self.read_until = self.read_until.max(self.offset + end as u64 + READ_AFTER_NEWS);
+        }
+        self.move_to(after);
+        self.unread = after;
+        seen
+    }
+
+    fn skim_line(&mut self) {
+        let (end, after) = self.line_end();
+        let shape = shape(&self.lower[self.next..end]);
+        match self.repeats.get(&shape).copied().unwrap_or((0, Seen::Nothing)) {
+            (REPEATS_READ.., seen) if seen != Seen::News => {
+                self.collector.count_again(seen);
+                self.move_to(after);
+            }
+            (times, _) => {
+                if times == 0 && self.collector.is_news(&self.text[self.next..end]) {
+                    self.look_back(self.next);
+                }
+                if self.repeats.len() == SHAPES_KEPT {
+                    self.repeats.clear();
+                }
+                let seen = self.read_line();
+                self.repeats.insert(shape, (times.saturating_add(1), seen));
+            }
+        }
+    }
+
+    /// Reads the lines that were skipped just before `position`.
+    fn look_back(&mut self, position: usize) {
+        let mut start = position.saturating_sub(READ_BEFORE_NEWS).max(self.unread);
+        if start > self.unread {
+            start += memchr2(b'\n', b'\r', &self.text[start..position]).map_or(0, |at| at + 1);
+        }
+        let skipped = &self.text[start..position];
+        let mut line = self.line - memchr_iter(b'\n', skipped).count() as u64;
+        for text in skipped.split(|&byte| byte == b'\n') {
+            for part in text.split(|&byte| byte == b'\r') {
+                self.collector.take_context(part, line);
+            }
+            line += 1;
+        }
+    }
+
+    fn forget(&mut self) {
+        let done = self.next.saturating_sub(READ_BEFORE_NEWS);
+        self.text.drain(..done);
+        self.lower.drain(..done);
+        self.offset += done as u64;
+        self.next -= done;
+        self.unread = self.unread.saturating_sub(done);
+    }
+}
+
+/// A hash that is the same for lines that differ only in their digits.
+pub fn shape(line: &[u8]) -> u64 {
+    let mut hasher = FxHasher::default();
+    let mut masked = [0; 64];
+    for piece in line.chunks(masked.len()) {
+        for (to, &byte) in masked.iter_mut().zip(piece) {
+            *to = if byte.is_ascii_digit() { b'0' } else { byte };
+        }
+        hasher.write(&masked[..piece.len()]);
+    }
+    hasher.finish()
+}
