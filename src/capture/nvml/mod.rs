@@ -1,8 +1,13 @@
 //! Reads the GPUs through NVML. Nothing here changes a setting.
 
+#[cfg(all(test, target_os = "linux"))]
+#[path = "../../../tests/fake/nvml/mod.rs"]
+mod fake;
 mod log;
 mod monitor;
 mod read;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::ffi::OsStr;
 

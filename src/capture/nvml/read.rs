@@ -132,7 +132,7 @@ fn recovery(device: &Device) -> Option<Recovery> {
     Some(match value(device, field::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)? {
         0 => Recovery::None,
         1 => Recovery::Reset,
-        2 => Recovery::Reboot,
+        2 | 7 => Recovery::Reboot,
         3 => Recovery::DrainPeerTraffic,
         4 => Recovery::DrainAndReset,
         _ => Recovery::Other,

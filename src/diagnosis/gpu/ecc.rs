@@ -1,5 +1,6 @@
 //! Memory errors that ECC could not correct. Corrected ones harm no result.
 
+use super::Watched;
 use crate::evidence::gpu::Gpu;
 use crate::render::words::counted;
 use crate::report::{Blame, Cause, Finding, Grade};
@@ -13,9 +14,20 @@ pub fn now(gpu: &Gpu) -> Option<Finding> {
     Some(finding.because([evidence]).blaming(Blame::Hardware))
 }
 
+pub fn during(gpu: &Watched) -> Option<Finding> {
+    let (before, after) = (gpu.start.ecc.uncorrected?, gpu.latest.ecc.uncorrected?);
+    let summary = format!("{} had uncorrectable memory errors during the run", gpu.start);
+    let evidence = format!("its count of uncorrectable ECC errors went from {before} to {after}");
+    (after > before).then(|| {
+        Finding::new(Cause::Hardware, gpu.grade(), summary, super::reset_step(gpu.start))
+            .because([evidence])
+            .blaming(Blame::Hardware)
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::healthy;
+    use super::super::*;
     use super::*;
 
     #[test]
@@ -25,5 +37,14 @@ mod tests {
         assert_eq!(now(&gpu), None);
         gpu.ecc.uncorrected = Some(1);
         assert_eq!(now(&gpu).unwrap().evidence, ["NVML counts 1 uncorrectable ECC error"]);
+    }
+
+    #[test]
+    fn only_new_uncorrected_errors_count_against_a_run() {
+        let corrected = run_where(&[], |gpu| gpu.ecc.corrected = Some(9));
+        assert_eq!(during_run(&corrected, &used(), Some(5)), []);
+        let uncorrected = run_where(&[], |gpu| gpu.ecc.uncorrected = Some(1));
+        assert_eq!(during_run(&uncorrected, &used(), Some(5))[0].grade, Grade::Inferred);
+        assert_eq!(during_run(&uncorrected, &used(), None)[0].grade, Grade::Suspected);
     }
 }

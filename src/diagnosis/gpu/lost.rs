@@ -1,5 +1,6 @@
 //! The driver can no longer reach a GPU.
 
+use super::Watched;
 use crate::evidence::gpu::Gpu;
 use crate::report::{Blame, Cause, Finding, Grade};
 
@@ -14,8 +15,17 @@ pub fn now(gpu: &Gpu) -> Option<Finding> {
     })
 }
 
+/// No program survives the loss of its GPU, but the loss may have come after its failure.
+pub fn during(gpu: &Watched) -> Option<Finding> {
+    let finding = now(gpu.latest)?;
+    let xids = gpu.hardware_xids().map(super::xid::evidence);
+    let grade = if gpu.grade() == Grade::Inferred { Grade::Observed } else { Grade::Suspected };
+    Some(Finding { grade, ..finding }.because(xids))
+}
+
 #[cfg(test)]
 mod tests {
+    use super::super::*;
     use super::*;
 
     #[test]
@@ -23,5 +33,13 @@ mod tests {
         let lost = now(&Gpu { index: 3, lost: true, ..Gpu::default() }).unwrap();
         assert!(lost.summary.starts_with("GPU 3 has fallen off the bus"));
         assert_eq!(now(&Gpu { unreadable: Some("no permission".into()), ..Gpu::default() }), None);
+    }
+
+    #[test]
+    fn the_loss_and_its_xid_are_one_finding() {
+        let history = run_where(&[(900, 79)], |gpu| gpu.lost = true);
+        let [finding] = &during_run(&history, &used(), Some(1000))[..] else { panic!() };
+        assert_eq!(finding.grade, Grade::Observed);
+        assert!(finding.evidence[1].starts_with("Xid 79"));
     }
 }

@@ -6,9 +6,12 @@ mod recovery;
 mod repair;
 mod slowdown;
 mod unusable;
+mod watched;
+mod xid;
 
-use crate::evidence::gpu::{Gpu, Machine};
+use crate::evidence::gpu::{Gpu, History, Machine};
 use crate::report::Finding;
+use watched::Watched;
 
 /// The machine's real problems, strongest first. A healthy machine has none.
 pub fn health(machine: &Machine) -> Vec<Finding> {
@@ -18,6 +21,35 @@ pub fn health(machine: &Machine) -> Vec<Finding> {
     let mut findings: Vec<Finding> = of_gpus.chain(unusable::now(machine)).collect();
     findings.sort_by_key(|finding| finding.grade);
     findings
+}
+
+/// What went wrong with the GPUs that a run used, while it ran, strongest first.
+///
+/// NVML does not say which process an error hit, so these never decide a run's outcome.
+pub fn during_run(
+    history: &History,
+    pci_bus_ids_used: &[String],
+    failed_at_ms: Option<u64>,
+) -> Vec<Finding> {
+    let rules = [lost::during, xid::during, ecc::during, repair::during];
+    let gpus = Watched::all(history, pci_bus_ids_used, failed_at_ms);
+    let mut findings: Vec<Finding> =
+        rules.iter().flat_map(|rule| gpus.iter().filter_map(rule)).collect();
+    findings.sort_by_key(|finding| finding.grade);
+    findings
+}
+
+/// What else is worth knowing about the GPUs that a run used.
+pub fn notes(history: &History, pci_bus_ids_used: &[String]) -> Vec<String> {
+    let gpus = Watched::all(history, pci_bus_ids_used, None);
+    let rules = [xid::note, earlier_trouble, slowdown::note];
+    gpus.iter().flat_map(|gpu| rules.iter().filter_map(move |rule| rule(gpu))).collect()
+}
+
+fn earlier_trouble(gpu: &Watched) -> Option<String> {
+    let rules = [repair::failed, ecc::now, repair::pending, recovery::now];
+    let finding = rules.iter().find_map(|rule| rule(gpu.start))?;
+    Some(format!("already when the run started, {}", finding.summary))
 }
 
 fn reset_step(gpu: &Gpu) -> String {
@@ -63,6 +95,25 @@ fn machine_of(gpus: impl Into<Vec<Gpu>>) -> Machine {
     Machine { gpus: gpus.into(), ..Machine::default() }
 }
 
+/// A run on `healthy`, which `change` alters before the end.
+#[cfg(test)]
+fn run_where(xids: &[(u64, u32)], change: impl Fn(&mut Gpu)) -> History {
+    let mut latest = healthy();
+    change(&mut latest);
+    let xid = |&(ms, code)| crate::evidence::gpu::Xid { ms, gpu: 0, code };
+    History {
+        start: Some(machine_of([healthy()])),
+        latest: Some(machine_of([latest])),
+        xids: xids.iter().map(xid).collect(),
+        ..History::default()
+    }
+}
+
+#[cfg(test)]
+fn used() -> [String; 1] {
+    ["0000:00:06.0".into()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,5 +121,24 @@ mod tests {
     #[test]
     fn a_healthy_gpu_and_one_with_no_readings_have_no_problem() {
         assert_eq!(health(&machine_of([healthy(), Gpu::default()])), []);
+    }
+
+    #[test]
+    fn a_gpu_that_the_run_did_not_use_gives_nothing() {
+        let history = run_where(&[(10, 79), (11, 31)], |gpu| gpu.lost = true);
+        for other in [&["0000:3B:00.0".to_owned()][..], &[]] {
+            assert_eq!(during_run(&history, other, Some(20)), []);
+            assert!(notes(&history, other).is_empty());
+        }
+    }
+
+    #[test]
+    fn trouble_from_before_the_run_is_only_a_note() {
+        let mut history = run_where(&[], |gpu| {
+            (gpu.ecc.uncorrected, gpu.remapped_rows.failed) = (Some(3), Some(true));
+        });
+        history.start = history.latest.clone();
+        assert_eq!(during_run(&history, &used(), Some(20)), []);
+        assert!(notes(&history, &used())[0].starts_with("already when the run started, GPU 0"));
     }
 }

@@ -1,5 +1,6 @@
 //! Bad memory that is still in use. A finished remapping or retirement is no problem.
 
+use super::Watched;
 use crate::evidence::gpu::Gpu;
 use crate::report::{Blame, Cause, Finding, Grade};
 
@@ -25,9 +26,15 @@ pub fn pending(gpu: &Gpu) -> Option<Finding> {
     )
 }
 
+pub fn during(gpu: &Watched) -> Option<Finding> {
+    let finding = failed(gpu.latest).filter(|_| gpu.start.remapped_rows.failed == Some(false))?;
+    let evidence = "none had failed when the run started".to_owned();
+    Some(Finding { grade: gpu.grade(), ..finding }.because([evidence]))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::healthy;
+    use super::super::*;
     use super::*;
 
     #[test]
@@ -41,5 +48,13 @@ mod tests {
         assert!(pending(&gpu).unwrap().evidence[0].contains("row remapping"));
         gpu.remapped_rows.failed = Some(true);
         assert_eq!(failed(&gpu).unwrap().blame, Some(Blame::Hardware));
+    }
+
+    #[test]
+    fn a_remapping_that_fails_during_a_run_counts_and_one_that_works_does_not() {
+        let worked = run_where(&[], |gpu| gpu.remapped_rows.correctable = Some(1));
+        assert_eq!(during_run(&worked, &used(), Some(5)), []);
+        let failed = run_where(&[], |gpu| gpu.remapped_rows.failed = Some(true));
+        assert_eq!(during_run(&failed, &used(), Some(5))[0].blame, Some(Blame::Hardware));
     }
 }

@@ -1,7 +1,10 @@
 //! The hardware has cut the clocks to protect itself. Idling and the power cap are normal.
 
+use super::Watched;
 use crate::evidence::gpu::{Gpu, Throttle};
 use crate::report::{Blame, Cause, Finding, Grade};
+
+const LASTING_MS: u64 = 30_000;
 
 pub fn now(gpu: &Gpu) -> Option<Finding> {
     let (why, part) = gpu.throttling.iter().flatten().find_map(|reason| match reason {
@@ -20,9 +23,30 @@ pub fn now(gpu: &Gpu) -> Option<Finding> {
     Some(finding.because([evidence]).blaming(Blame::Hardware))
 }
 
+pub fn note(gpu: &Watched) -> Option<String> {
+    let seen = |reason| {
+        let mut throttling = gpu.history.throttling.iter();
+        throttling.find(|seen| (seen.gpu, seen.reason) == (gpu.start.index, reason))
+    };
+    // The last two come and go on healthy GPUs, so one sighting of them is not worth a word.
+    let lasting = |reason| {
+        seen(reason).filter(|seen| seen.last_ms.saturating_sub(seen.first_ms) >= LASTING_MS)
+    };
+    let (seen, why) = [
+        (seen(Throttle::HardwareThermal), "it was too hot"),
+        (seen(Throttle::PowerBrake), "the machine pulled its power brake"),
+        (lasting(Throttle::SoftwareThermal), "it was at its temperature limit"),
+        (lasting(Throttle::HardwareSlowdown), "of its temperature or power supply"),
+    ]
+    .into_iter()
+    .find_map(|(seen, why)| Some((seen?, why)))?;
+    let (gpu, when) = (gpu.start, super::watched::moment(seen.first_ms));
+    Some(format!("{gpu} slowed down because {why}, first seen {when}; that alone fails no program"))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::healthy;
+    use super::super::*;
     use super::*;
 
     #[test]
@@ -32,5 +56,17 @@ mod tests {
         assert_eq!(with(&[Idle, PowerCap, ClockSetting, SoftwareThermal, HardwareSlowdown]), None);
         assert!(with(&[HardwareSlowdown, HardwareThermal]).unwrap().next.contains("cooling"));
         assert!(with(&[PowerBrake]).unwrap().next.contains("power supply"));
+    }
+
+    #[test]
+    fn a_passing_slowdown_and_the_power_cap_get_no_note() {
+        let noted = |reason, last_ms| {
+            let seen = crate::evidence::gpu::Throttled { gpu: 0, reason, first_ms: 0, last_ms };
+            notes(&History { throttling: vec![seen], ..run_where(&[], |_| ()) }, &used()).len()
+        };
+        assert_eq!(noted(Throttle::PowerCap, 600_000), 0);
+        assert_eq!(noted(Throttle::HardwareSlowdown, 0), 0);
+        assert_eq!(noted(Throttle::HardwareSlowdown, 600_000), 1);
+        assert_eq!(noted(Throttle::HardwareThermal, 0), 1);
     }
 }

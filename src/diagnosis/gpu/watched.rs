@@ -1,0 +1,70 @@
+//! One GPU that a run used, and how far its troubles explain the run's failure.
+
+use crate::codes::{self, XidClass};
+use crate::evidence::gpu::{Gpu, History, Xid};
+use crate::report::Grade;
+
+/// A program may meet an error long after the hardware did: it has to ask the GPU first.
+const BEFORE_MS: u64 = 120_000;
+/// NVML may deliver an event a little after the program has met its effect.
+const AFTER_MS: u64 = 10_000;
+/// Many corrected errors: a sign of bad memory, but no work is lost to it.
+const CORRECTED_ERRORS_XID: u32 = 92;
+
+pub struct Watched<'a> {
+    pub history: &'a History,
+    pub start: &'a Gpu,
+    pub latest: &'a Gpu,
+    failed_at_ms: Option<u64>,
+}
+
+impl<'a> Watched<'a> {
+    pub fn all(history: &'a History, used: &[String], failed_at_ms: Option<u64>) -> Vec<Self> {
+        let gpus = history.start.iter().flat_map(|machine| &machine.gpus);
+        let watched = |start: &'a Gpu| {
+            let mut later = history.latest.iter().flat_map(|machine| &machine.gpus);
+            let latest = later.find(|gpu| gpu.index == start.index).unwrap_or(start);
+            Self { history, start, latest, failed_at_ms }
+        };
+        gpus.filter(|gpu| used.iter().any(|bus| gpu.is_at(bus))).map(watched).collect()
+    }
+
+    pub fn xids(&self) -> impl Iterator<Item = &'a Xid> {
+        self.history.xids.iter().filter(|xid| xid.gpu == self.start.index)
+    }
+
+    /// The first of each hardware Xid, or the first that could have caused the failure.
+    pub fn hardware_xids(&self) -> impl Iterator<Item = &'a Xid> {
+        let mut xids: Vec<&Xid> = self.xids().filter(|xid| is_hardware(xid)).collect();
+        xids.sort_by_key(|xid| (xid.code, !self.could_have_caused(xid), xid.ms));
+        xids.dedup_by_key(|xid| xid.code);
+        xids.sort_by_key(|xid| (!self.could_have_caused(xid), xid.ms));
+        xids.into_iter()
+    }
+
+    /// The grade of a hardware error as the cause of the failure. Only Xids say when it happened.
+    pub fn grade(&self) -> Grade {
+        let timely = self.hardware_xids().next().is_none_or(|xid| self.could_have_caused(xid));
+        if self.failed_at_ms.is_some() && timely { Grade::Inferred } else { Grade::Suspected }
+    }
+
+    fn could_have_caused(&self, xid: &Xid) -> bool {
+        let near = |failed: u64| {
+            (failed.saturating_sub(BEFORE_MS)..=failed.saturating_add(AFTER_MS)).contains(&xid.ms)
+        };
+        xid.code != CORRECTED_ERRORS_XID && self.failed_at_ms.is_some_and(near)
+    }
+}
+
+pub fn is_hardware(xid: &Xid) -> bool {
+    codes::xid(xid.code).is_some_and(|known| known.class == XidClass::Hardware)
+}
+
+/// `12.3 s into the run`
+pub fn moment(ms: u64) -> String {
+    match ms / 60_000 {
+        0..2 => format!("{:.1} s into the run", ms as f64 / 1000.0),
+        minutes @ 2..120 => format!("{minutes} min into the run"),
+        minutes => format!("{} h {} min into the run", minutes / 60, minutes % 60),
+    }
+}
