@@ -60,7 +60,8 @@ fn gpu(nvml: &Nvml, index: u32) -> Gpu {
         memory: memory.ok().map(|memory| Memory {
             total_bytes: memory.total,
             reserved_bytes: memory.reserved,
-            used_bytes: memory.used,
+            // By subtraction too, so that reserved memory can never make an idle GPU look busy.
+            used_bytes: memory.used.min(memory.total.saturating_sub(memory.reserved + memory.free)),
             free_bytes: memory.free,
         }),
         ecc: ecc(&device),
