@@ -1,6 +1,65 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `gpudiag env-report`: the environment, with a verdict.
 
-pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::output;
+use crate::capture::environment::{self, Question, Request};
+use crate::redact::Redactor;
+use crate::render::{self, Format};
+use crate::{diagnosis, report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The interpreter or virtual environment to describe [default: the first python on PATH]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Inspect this program, library, fatbin, cubin or PTX file in place of the frameworks
+    #[arg(long = "for", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Keep user and host names and home folders. Secrets are still removed
+    #[arg(long)]
+    keep_names: bool,
+    /// How long to wait for the driver, and for each tool
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    timeout: u64,
+    /// Read /proc, /sys, /etc, /dev and /usr under this folder
+    #[arg(long, hide = true, default_value = "/")]
+    root: PathBuf,
+    /// Be the child that calls into one of the driver's libraries
+    #[arg(long, hide = true, value_enum)]
+    ask: Option<Question>,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(question) = args.ask {
+        output::print(&environment::answer(question)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let environment = environment::gather(Request {
+        python: args.python,
+        file: args.file,
+        run: None,
+        root: args.root,
+        limit: Duration::from_secs(args.timeout),
+    })?;
+    let report = diagnosis::environment::report(&environment);
+    let redactor = Redactor::for_this_process();
+    let redact =
+        |text: &str| if args.keep_names { redactor.secrets(text) } else { redactor.public(text) };
+    let style = output::stdout_style();
+    output::print(&render::environment::render(
+        &report,
+        &environment,
+        args.format,
+        style,
+        &redact,
+    ))?;
+    Ok(ExitCode::from(u8::from(report.outcome != report::Outcome::Clean)))
 }

@@ -21,11 +21,12 @@ pub struct Target {
     /// The compute capability times ten: 90 for 9.0.
     pub sm: u32,
     pub variant: Variant,
-    /// The PTX ISA version, major and minor. Zeros for other kinds.
+    /// The PTX ISA version, major and minor. Zeros for other kinds, or if unknown.
     pub version: (u16, u16),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Cubin,
     Ptx,
@@ -34,6 +35,7 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Variant {
     Plain,
     /// `a`: for that one architecture.
@@ -43,8 +45,23 @@ pub enum Variant {
 }
 
 impl Target {
-    const UNKNOWN: Self =
+    pub const UNKNOWN: Self =
         Self { kind: Kind::Unknown, sm: 0, variant: Variant::Plain, version: (0, 0) };
+
+    /// The reverse of `Display`.
+    pub fn named(name: &str) -> Option<Self> {
+        let (kind, name) = match name.split_once('_')? {
+            ("sm", name) => (Kind::Cubin, name),
+            ("compute", name) => (Kind::Ptx, name),
+            _ => return None,
+        };
+        let (sm, variant) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(sm), _) => (sm, Variant::Arch),
+            (_, Some(sm)) => (sm, Variant::Family),
+            _ => (name, Variant::Plain),
+        };
+        Some(Self { kind, sm: sm.parse().ok()?, variant, version: (0, 0) })
+    }
 
     fn runs_on(self, sm: u32) -> Option<bool> {
         // CUDA 13 renamed sm_101 to sm_110, so either number may stand for the other.
@@ -176,15 +193,8 @@ fn ptx(read: Reader) -> Option<Target> {
     let mut words = text.split(|c: char| c.is_whitespace() || c == ',').filter(|w| !w.is_empty());
     let mut after = |directive| words.next().filter(|&word| word == directive).and(words.next());
     let (major, minor) = after(".version")?.split_once('.')?;
-    let name = after(".target")?;
-    let name = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?;
-    let (sm, variant) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
-        (Some(sm), _) => (sm, Variant::Arch),
-        (_, Some(sm)) => (sm, Variant::Family),
-        _ => (name, Variant::Plain),
-    };
-    let version = (major.parse().ok()?, minor.parse().ok()?);
-    Some(Target { kind: Kind::Ptx, sm: sm.parse().ok()?, variant, version })
+    let target = Target::named(after(".target")?)?;
+    Some(Target { kind: Kind::Ptx, version: (major.parse().ok()?, minor.parse().ok()?), ..target })
 }
 
 /// Text of unknown length, up to its NUL, its unreadable end or the last directive of its header.

@@ -1,0 +1,40 @@
+//! Frameworks whose GPU side is one library, linked against CUDA in the ordinary way.
+
+use std::path::Path;
+
+use super::{Context, Installed, Kind, package_beside};
+use crate::capture::environment::inspect::built_for;
+use crate::capture::environment::loader::Object;
+use crate::capture::environment::process::Process;
+use crate::evidence::environment::Framework;
+
+const PROVIDER: &str = "capi/libonnxruntime_providers_cuda.so";
+const LIBMXNET: &str = "libmxnet.so";
+
+pub const ONNX_RUNTIME: Kind = Kind {
+    folder: "onnxruntime",
+    describe: |folder| describe(folder, "ONNX Runtime", PROVIDER, "onnxruntime-gpu"),
+    gpu_code: Some(PROVIDER),
+    import,
+    strict: true,
+};
+
+pub const MXNET: Kind = Kind {
+    folder: "mxnet",
+    describe: |folder| describe(folder, "MXNet", LIBMXNET, "mxnet"),
+    gpu_code: Some(LIBMXNET),
+    import,
+    strict: true,
+};
+
+fn describe(folder: &Path, name: &str, library: &str, package: &str) -> Option<Framework> {
+    let links = Object::open(&folder.join(library))?.links;
+    let version = package_beside(folder, package).map(|(_, version)| version);
+    Some(Framework { name: name.into(), version, ..built_for(&links.needed) })
+}
+
+fn import(installed: &Installed, process: &mut Process, _: &Context) {
+    if let Some(library) = installed.kind.gpu_code {
+        process.open_path(&installed.folder.join(library), &installed.framework.name);
+    }
+}
