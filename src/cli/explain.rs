@@ -1,6 +1,99 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `gpudiag explain`: reads saved logs, or looks up one error code.
 
-pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::output;
+use crate::diagnosis;
+use crate::evidence::log::{self, Log};
+use crate::redact::Redactor;
+use crate::render::{self, Format};
+use crate::report::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Logs to read together, such as one for each rank. Without any, or for "-", standard input
+    #[arg(value_name = "LOG")]
+    logs: Vec<PathBuf>,
+    /// Describe one error, given by name, message or number, and read no log
+    #[arg(long, conflicts_with = "logs")]
+    code: Option<String>,
+    /// Markdown leaves out secrets and user and host names
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(code) = &args.code {
+        let report = diagnosis::log::look_up(code)?;
+        output::print(&render::report(&report, args.format, output::stdout_style()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = diagnosis::log::diagnose(&read_all(&args.logs)?);
+    match args.format {
+        Format::Markdown => output::judge(&for_sharing(&report)?, args.format),
+        _ => output::judge(&report, args.format),
+    }
+}
+
+/// One rank's empty log must not hide the others, so among several a bad one is only reported.
+fn read_all(paths: &[PathBuf]) -> Result<Log> {
+    match paths {
+        [] if io::stdin().is_terminal() => {
+            bail!("no log was given. Name a file, or pipe one in: CMD 2>&1 | gpudiag explain")
+        }
+        [] => return read(Path::new("-")),
+        [path] => return read(path),
+        _ => {}
+    }
+    let mut all = Log::default();
+    for path in paths {
+        match read(path) {
+            Ok(log) => all.append(&name(path), log),
+            Err(error) if path.is_file() => all.gaps.push(format!("{error:#}")),
+            Err(error) => return Err(error),
+        }
+    }
+    ensure!(!all.files.is_empty(), "none of the logs could be read; {}", all.gaps[0]);
+    Ok(all)
+}
+
+fn read(path: &Path) -> Result<Log> {
+    let log = if path == Path::new("-") {
+        log::read(io::stdin().lock())
+    } else if path.is_dir() {
+        bail!("{} is a folder. Name the logs in it: gpudiag explain FOLDER/*", name(path));
+    } else {
+        log::read(File::open(path).with_context(|| format!("could not open {}", name(path)))?)
+    };
+    log.with_context(|| format!("cannot explain {}", name(path)))
+}
+
+fn name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// Redacts each text before it is wrapped, which could split a secret from the word that marks it.
+fn for_sharing(report: &Report) -> Result<Report> {
+    fn redact(value: &mut Value, redactor: &Redactor) {
+        match value {
+            Value::String(text) => *text = redactor.public(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| redact(item, redactor)),
+            Value::Object(fields) => {
+                // A host that is called "program" or "fault" must not break the report's own words.
+                const OWN_WORDS: [&str; 5] = ["outcome", "certainty", "cause", "grade", "blame"];
+                let texts = fields.iter_mut().filter(|(key, _)| !OWN_WORDS.contains(&key.as_str()));
+                texts.for_each(|(_, field)| redact(field, redactor));
+            }
+            _ => {}
+        }
+    }
+    let mut value = serde_json::to_value(report)?;
+    redact(&mut value, &Redactor::for_this_process());
+    Ok(serde_json::from_value(value)?)
 }

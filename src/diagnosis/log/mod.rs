@@ -1,30 +1,109 @@
-//! Diagnoses a log.
+//! Diagnoses a log: the first real error, whether its place can be trusted, and the causes.
+//!
+//! What an error's name or a message means is data, under `data/`. Rules that compare or compute
+//! have a file each.
 
 mod asserts;
+mod first;
+mod hints;
+mod known;
+mod lookup;
+mod memory;
+mod messages;
+mod notes;
+mod origin;
+mod peers;
+mod place;
+mod sanitizer;
+mod search;
+mod sizes;
+mod usual;
+mod xid;
 
 pub use asserts::assert_finding;
+pub use known::known_issues;
+pub use lookup::look_up;
+use origin::Origin;
 
 use crate::evidence::log::Log;
-use crate::report::{Finding, Outcome, Report};
+use crate::report::{Finding, Grade, Outcome, Report};
+
+const MOST_FINDINGS: usize = 4;
 
 /// The report on a log.
 pub fn diagnose(log: &Log) -> Report {
-    let mut report = Report::new(Outcome::Unknown, "only device asserts are diagnosed so far");
-    report.findings = findings(log);
+    let mut report = match origin::origin(log) {
+        Some(origin) => {
+            let findings = ranked(log, &origin);
+            let mut report = Report::new(Outcome::Fault, summary(&origin, &findings));
+            report.notes.extend(notes::echoes(log, &origin));
+            Report { fault: Some(origin.fault), findings, ..report }
+        }
+        None => notes::no_fault(log),
+    };
+    report.notes.extend(notes::harmless(log));
+    report.unseen.clone_from(&log.gaps);
     report
 }
 
 /// The causes that the text alone shows or implies, most likely first.
 pub fn findings(log: &Log) -> Vec<Finding> {
-    log.asserts.iter().map(assert_finding).collect()
+    let mut findings = origin::origin(log).map(|origin| origin.findings).unwrap_or_default();
+    findings.retain(|finding| finding.grade != Grade::Suspected);
+    one_of_each(findings)
 }
 
 /// The usual causes of an error, each with the step that would decide.
-pub fn suspects(_error_name: &str) -> Vec<Finding> {
-    Vec::new()
+pub fn suspects(error_name: &str) -> Vec<Finding> {
+    let causes =
+        xid::number(error_name).map_or_else(|| usual::of(error_name).causes.clone(), xid::causes);
+    causes.into_iter().take(MOST_FINDINGS).map(usual::suspect).collect()
 }
 
-/// Known issues that fit the log and `extra_facts`, such as versions and the GPU's name.
-pub fn known_issues(_log: &Log, _extra_facts: &str) -> Vec<Finding> {
-    Vec::new()
+/// What the log shows, then the known issues that fit it, then the usual suspects.
+fn ranked(log: &Log, origin: &Origin) -> Vec<Finding> {
+    let name = origin.fault.error.as_deref().unwrap_or_default();
+    let mut findings = origin.findings.clone();
+    // Only the first failure is seen for itself: any other may be its consequence.
+    for later in findings.iter_mut().skip(1) {
+        later.grade = later.grade.max(Grade::Inferred);
+    }
+    let suspects = hints::rank(log, &origin.causes, name, origin.at);
+    for issue in known_issues(log, "") {
+        match findings.iter_mut().find(|finding| finding.cause == issue.cause) {
+            Some(same) => {
+                same.evidence.push(format!("{}; {}", issue.summary, issue.evidence.join("; ")));
+                same.next = format!("if it is the known issue: {}", issue.next);
+            }
+            None => {
+                let same = suspects.iter().find(|suspect| suspect.cause == issue.cause);
+                findings.push(
+                    issue.because(same.map(|same| same.evidence.clone()).unwrap_or_default()),
+                );
+            }
+        }
+    }
+    findings.extend(suspects);
+    let mut findings = one_of_each(findings);
+    findings.truncate(MOST_FINDINGS);
+    findings
+}
+
+fn one_of_each(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let mut seen = Vec::new();
+    findings.retain(|finding| {
+        seen.push(finding.cause);
+        !seen[..seen.len() - 1].contains(&finding.cause)
+    });
+    findings
+}
+
+fn summary(origin: &Origin, findings: &[Finding]) -> String {
+    match findings.first().filter(|lead| lead.grade != Grade::Suspected) {
+        Some(lead) => lead.summary.clone(),
+        None => {
+            let what = origin.fault.error.as_deref().unwrap_or("a GPU error");
+            format!("the log shows {what}, but not what caused it")
+        }
+    }
 }

@@ -126,12 +126,23 @@ impl Collector {
             Part::Stack | Part::End(_) => Seen::News,
             Part::Stranger => Seen::Nothing,
         };
+        let is_exception = self
+            .message
+            .as_ref()
+            .is_some_and(|(_, exception)| exception.at == at && !exception.handled);
         if let Some(frame) = native::frame(&line.text) {
             self.add_native(frame, at);
             return (LineKind::Stack, Seen::Nothing);
         }
         self.old_runtime = self.old_runtime.or_else(|| numbers::old_runtime(lower));
-        let kind = harmless::kind(lower);
+        let kind = match harmless::kind(lower) {
+            LineKind::Message
+                if !is_exception && (line.warning || harmless::is_warning(&line.text)) =>
+            {
+                LineKind::Warning
+            }
+            kind => kind,
+        };
         let found = status::find(&line.text, lower, self.old_runtime);
         match found.filter(|_| kind != LineKind::Boilerplate) {
             Some(found) => (kind, self.add_error(found, line, lower, kind, at)),
@@ -236,8 +247,7 @@ impl Collector {
         let raised = exception.is_some_and(|exception| !exception.handled)
             || self.dying_at.is_some_and(|dying| at <= dying + 2)
             || ENDS_PROCESS.is_match(lower);
-        let excused = matches!(kind, LineKind::Noise(_))
-            || !raised && (line.warning || harmless::is_warning(&line.text));
+        let excused = matches!(kind, LineKind::Noise(_)) || kind == LineKind::Warning && !raised;
         let harmless = excused && harmless::is_survivable(found.name.as_deref());
         let text = excerpt(&line.text, found.start, LONGEST_TEXT);
         let key = (shape(text.as_bytes()), found.name.clone(), line.rank, raised);

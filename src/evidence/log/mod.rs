@@ -8,6 +8,7 @@ mod clean;
 mod collect;
 mod harmless;
 mod input;
+mod join;
 mod kept;
 mod lines;
 mod native;
@@ -40,6 +41,8 @@ pub struct Log {
     pub lines: Vec<Line>,
     /// What was left unread, and why.
     pub gaps: Vec<String>,
+    /// The names of the files, where several were joined.
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -107,12 +110,21 @@ pub struct Line {
 pub enum LineKind {
     #[default]
     Message,
+    /// A message that is marked as a warning.
+    Warning,
     /// A frame of a stack, or source code quoted by one.
     Stack,
     /// Advice that a framework adds to every error.
     Boilerplate,
     /// A message that healthy programs print, and why it does no harm.
     Noise(&'static str),
+}
+
+impl Line {
+    /// Whether it says that a process crashed or exited with a failure.
+    pub fn is_death(&self) -> bool {
+        self.kind == LineKind::Message && harmless::is_death(&self.text.to_ascii_lowercase())
+    }
 }
 
 /// Reads a saved log: plain, gzipped, UTF-16 or a notebook. Memory use does not grow with its size.

@@ -144,7 +144,11 @@ fn by_xid(text: &str) -> Option<(String, usize)> {
 }
 
 fn by_name(text: &str) -> Option<(String, usize)> {
-    NAME.find_iter(text).find_map(|word| {
+    // A failed check prints the statuses that it would have allowed.
+    let compared = |word: &regex::Match<'_>| {
+        ["==", "!="].iter().any(|sign| text[..word.start()].trim_end().ends_with(sign))
+    };
+    NAME.find_iter(text).filter(|word| !compared(word)).find_map(|word| {
         let name = match (codes::named(word.as_str()), word.as_str().strip_prefix("NVMLError_")) {
             (Some(code), _) if code.number == 0 || code.name == "ncclInProgress" => return None,
             (Some(code), _) => code.name,

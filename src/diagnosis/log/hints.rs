@@ -1,0 +1,117 @@
+//! Puts an error's usual causes in the order that this log suggests.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::search::{Pattern, quote, said_or_run, table};
+use super::{sizes, usual};
+use crate::evidence::log::{LineKind, Log};
+use crate::report::{Cause, Finding};
+
+/// How many places a hint moves its cause up. A weak one never takes it to the top from far down.
+const WEAK: f32 = 3.5;
+const STRONG: f32 = 12.0;
+/// Errors echo for a few lines, and a traceback's frames can follow its message.
+const LINES_AFTER: u64 = 40;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rule {
+    cause: Cause,
+    pattern: String,
+    unless: Option<String>,
+    with: Option<String>,
+    error: Option<String>,
+    #[serde(default)]
+    strong: bool,
+    #[serde(default)]
+    code: bool,
+    why: String,
+}
+
+#[derive(Deserialize)]
+struct Table {
+    hint: Vec<Rule>,
+}
+
+static RULES: LazyLock<Table> = LazyLock::new(|| table(include_str!("data/hints.toml")));
+
+/// Ranks the causes of the error `name` on line `at`.
+pub fn rank(log: &Log, causes: &[Cause], name: &str, at: u64) -> Vec<Finding> {
+    let weigh = |(place, &cause): (usize, &Cause)| {
+        let strong = sizes::hint(log, cause, at).or_else(|| other_error(log, cause, name));
+        let rules = RULES.hint.iter().filter(|rule| rule.cause == cause);
+        let from_rules = rules.filter_map(|rule| Some((rule.strong, rule.apply(log, name, at)?)));
+        let best = strong.map(|why| (true, why)).or_else(|| from_rules.min_by_key(|hint| !hint.0));
+        let (lift, why) = match best {
+            Some((true, why)) => (STRONG, Some(why)),
+            Some((false, _)) => (WEAK.min(place as f32 - 0.5).max(0.0), None),
+            None => (0.0, None),
+        };
+        (place as f32 - lift, usual::suspect(cause).because(why))
+    };
+    let mut weighed: Vec<_> = causes.iter().enumerate().map(weigh).collect();
+    weighed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    weighed.into_iter().map(|entry| entry.1).collect()
+}
+
+/// Another error in the log, even a harmless one, that names this cause.
+fn other_error(log: &Log, cause: Cause, name: &str) -> Option<String> {
+    let other = log.errors.iter().find(|error| {
+        let other = error.name.as_deref().filter(|&other| other != name);
+        other.and_then(|other| usual::of(other).settled()).is_some_and(|f| f.cause == cause)
+    })?;
+    Some(format!("another error says so, on {}", quote(log, other.at, &other.text)))
+}
+
+impl Rule {
+    fn apply(&self, log: &Log, name: &str, at: u64) -> Option<String> {
+        if self.error.as_ref().is_some_and(|error| !Pattern::new(error).matches(name)) {
+            return None;
+        }
+        let (pattern, unless) =
+            (Pattern::new(&self.pattern), self.unless.as_deref().map(Pattern::new));
+        let line = said_or_run(log)
+            .filter(|line| {
+                line.at <= at + LINES_AFTER && (self.code || line.kind != LineKind::Stack)
+            })
+            .filter(|line| pattern.matches(&line.text))
+            .filter(|line| unless.as_ref().is_none_or(|unless| !unless.matches(&line.text)))
+            .min_by_key(|line| line.at.abs_diff(at))?;
+        let with = self.with.as_deref().map(Pattern::new);
+        with.is_none_or(|with| said_or_run(log).any(|line| with.matches(&line.text)))
+            .then(|| format!("{}, on {}", self.why, quote(log, line.at, &line.text)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::log::read_output;
+
+    fn likeliest(text: &str) -> Cause {
+        let name = "cudaErrorIllegalAddress";
+        rank(&read_output(text.as_bytes()), &usual::of(name).causes, name, 2)[0].cause
+    }
+
+    #[test]
+    fn every_pattern_compiles() {
+        for rule in &RULES.hint {
+            let patterns = [
+                Some(&rule.pattern),
+                rule.unless.as_ref(),
+                rule.with.as_ref(),
+                rule.error.as_ref(),
+            ];
+            assert!(patterns.into_iter().flatten().all(|source| !Pattern::new(source).matches("")));
+        }
+    }
+
+    #[test]
+    fn a_strong_hint_leads_and_a_weak_one_does_not() {
+        assert_eq!(likeliest("weights at (nil)"), Cause::NullPointer);
+        assert_eq!(likeliest("replay 3"), Cause::UseAfterFree);
+        assert_eq!(likeliest("loading the embedding"), Cause::OutOfBounds);
+    }
+}

@@ -1,0 +1,88 @@
+//! Jobs of several ranks: who died first, and who waited in which collective.
+
+use super::messages::is_echo;
+use super::search::{Pattern, find, quote, said};
+use super::usual;
+use crate::evidence::log::{Exception, Log};
+use crate::report::{Cause, Finding, Grade};
+
+/// For a log whose only GPU errors are echoes: the death, with no GPU error, that they follow from.
+pub fn dead_peer(log: &Log) -> Option<Finding> {
+    let (summary, next, evidence) = match own_exception(log) {
+        Some(exception) => {
+            let who =
+                exception.rank.map_or("one process".to_owned(), |rank| format!("rank {rank}"));
+            (
+                format!("{who} died of an exception of its own, and the others lost it"),
+                "fix that exception; the errors of the other ranks follow from it",
+                quote(log, exception.at, &exception.text),
+            )
+        }
+        None => {
+            let line = find(
+                log,
+                r"failed \(exitcode: -(9|11|7)\)|oom.kill|task \d+: (Killed|Out Of Memory|Segm)|exited on signal (9|11)|NODE.FAIL",
+            )?;
+            (
+                "one process was killed or crashed, and the others lost it".to_owned(),
+                "read that rank's log; after signal 9, look in `dmesg` for the kernel's out-of-memory killer",
+                quote(log, line.at, &line.text),
+            )
+        }
+    };
+    let finding = Finding {
+        grade: Grade::Inferred,
+        summary,
+        next: next.to_owned(),
+        ..usual::suspect(Cause::PeerFailure)
+    };
+    Some(finding.because([evidence]))
+}
+
+/// The first exception that is neither an echo nor a launcher's summary.
+pub fn own_exception(log: &Log) -> Option<&Exception> {
+    let relayed = Pattern::new(
+        r"nccl|gloo|torch\.distributed|torch\.multiprocessing|Rendezvous|Engine|Timeout|Connection|BrokenPipe|Interrupt|CalledProcess|Cancelled|^\S+$",
+    );
+    let mut uncaught = log.exceptions.iter().filter(|exception| !exception.handled);
+    uncaught.find(|exception| !relayed.matches(&exception.text) && !is_echo(&exception.text))
+}
+
+/// Ranks that timed out at the same step in different collectives, which can never meet.
+pub fn mismatch(log: &Log) -> Option<String> {
+    let work = Pattern::new(r"Rank (\d+)\].*SeqNum=(\d+), OpType=(\w+)(?:, NumelIn=(\d+))?");
+    let waits: Vec<[String; 4]> = said(log).filter_map(|line| work.groups(&line.text)).collect();
+    let first = waits.first()?;
+    let other = waits.iter().find(|other| other[1] == first[1] && other[2..] != first[2..])?;
+    let describe = |[rank, _, op, size]: &[String; 4]| match size.as_str() {
+        "" => format!("rank {rank} waits in {op}"),
+        _ => format!("rank {rank} waits in {op} of size {size}"),
+    };
+    Some(format!("at collective {}, {} but {}", first[1], describe(first), describe(other)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::log::read_output;
+
+    #[test]
+    fn different_collectives_at_one_step_are_a_mismatch() {
+        let log = |op| {
+            let text = format!(
+                "[Rank 0] WorkNCCL(SeqNum=7, OpType=BROADCAST)\n[Rank 1] WorkNCCL(SeqNum=7, OpType={op})"
+            );
+            mismatch(&read_output(text.as_bytes()))
+        };
+        let expected = "at collective 7, rank 0 waits in BROADCAST but rank 1 waits in ALLREDUCE";
+        assert_eq!(log("ALLREDUCE").as_deref(), Some(expected));
+        assert_eq!(log("BROADCAST"), None);
+    }
+
+    #[test]
+    fn only_an_exception_of_its_own_makes_a_rank_the_first_to_die() {
+        let summary = |text: &str| dead_peer(&read_output(text.as_bytes())).map(|f| f.summary);
+        assert!(summary("[rank2]: KeyError: 'mask'").unwrap().starts_with("rank 2 died"));
+        assert_eq!(summary("[rank2]: RuntimeError: Connection closed by peer"), None);
+    }
+}
