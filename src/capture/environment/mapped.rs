@@ -63,3 +63,56 @@ fn reason(library: &Library, objects: &[Object], loader: &Loader) -> Reason {
     let mut found = chains.filter_map(|chain| loader.search(name, &chain));
     found.find(|(object, _)| object.real_path == path).map_or(Reason::Unknown, |(_, reason)| reason)
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::fs;
+    use std::process::Command;
+
+    use super::*;
+    use crate::diagnosis::environment::of_run;
+    use crate::report::{Cause, Grade};
+
+    /// Compiles `code` into a library, with `flags` for the linker.
+    fn library(path: PathBuf, code: &str, flags: &str) -> PathBuf {
+        let source = path.with_file_name("source.c");
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&source, code).unwrap();
+        let mut cc = Command::new("cc");
+        assert!(
+            cc.args(["-shared", flags, "-o"]).args([&path, &source]).status().unwrap().success()
+        );
+        path
+    }
+
+    fn graph(path: PathBuf, minor: u8) -> PathBuf {
+        let code = format!("const char cudnn_graph_version[4] = {{0, {minor}, 9, 0}};");
+        library(path, &code, "-Wl,-soname,libcudnn_graph.so.9")
+    }
+
+    #[test]
+    fn a_run_that_mapped_the_systems_cudnn_is_shadowed() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |path| folder.path().canonicalize().unwrap().join(path);
+        let rpath = "-Wl,--disable-new-dtags,-rpath,$ORIGIN/../../nvidia/cudnn/lib";
+        let torch = library(at("torch/lib/libtorch_cuda.so"), "", rpath);
+        let runpath = "-Wl,-soname,libcudnn.so.9,--enable-new-dtags,-rpath,$ORIGIN";
+        let front = library(at("nvidia/cudnn/lib/libcudnn.so.9"), "", runpath);
+        let own = graph(at("nvidia/cudnn/lib/libcudnn_graph.so.9"), 19);
+        let system = graph(at("system/libcudnn_graph.so.9.14.0"), 14);
+        std::os::unix::fs::symlink(&system, at("system/libcudnn_graph.so.9")).unwrap();
+        fs::write(at("torch/version.py"), "__version__ = '2.11.0'\ncuda = '13.0'").unwrap();
+        fs::create_dir_all(at("torch/include/caffe2/core")).unwrap();
+        fs::write(at("torch/include/caffe2/core/macros.h"), r#"{"CUDNN_VERSION", "9.19.0"}"#)
+            .unwrap();
+        let with = |graph| [torch.clone(), front.clone(), graph, "/dev/zero".into(), at("gone.so")];
+
+        assert_eq!(of_run(&of_loaded(&with(own), &BTreeMap::new())), []);
+        let path = ("LD_LIBRARY_PATH".to_owned(), at("system").display().to_string());
+        let findings = of_run(&of_loaded(&with(system), &[path].into()));
+        let [finding] = &findings[..] else { panic!("{findings:?}") };
+        assert_eq!((finding.cause, finding.grade), (Cause::LibraryMismatch, Grade::Observed));
+        assert!(finding.summary.starts_with("PyTorch loaded cuDNN 9.14.0 through LD_LIBRARY_PATH"));
+        assert!(finding.next.contains("nvidia/cudnn/lib:$LD_LIBRARY_PATH"));
+    }
+}
