@@ -10,6 +10,7 @@ use regex::{Captures, Regex};
 pub const REDACTED: &str = "<redacted>";
 /// A shorter value would match ordinary text. It is still removed where its name is beside it.
 const SHORTEST_LEARNT: usize = 6;
+const JUDGED_CHARACTERS: usize = 64;
 
 const USER_VARIABLES: &str = "USER LOGNAME USERNAME SUDO_USER SLURM_JOB_USER";
 const HOST_VARIABLES: &str = "HOSTNAME HOST COMPUTERNAME MASTER_ADDR SLURMD_NODENAME \
@@ -132,10 +133,10 @@ fn assigned_secret(name: &str, joint: &str, rest: &str) -> Option<usize> {
         Some(quote) => c == quote || c == '\n',
         None => c.is_whitespace() || matches!(c, '"' | '\'' | '&' | ',' | ';' | ')'),
     };
-    let value = &rest[..rest.char_indices().take(4096).find(|&(_, c)| ends(c)).map_or_else(
-        || rest.char_indices().nth(4096).map_or(rest.len(), |(at, _)| at),
-        |(at, _)| at,
-    )];
+    // Its start is enough to judge by, and keeps a long line of such names from taking squared time.
+    let mut start = rest.char_indices().enumerate();
+    let end = start.find(|&(count, (_, c))| count == JUDGED_CHARACTERS || ends(c));
+    let value = &rest[..end.map_or(rest.len(), |(_, (at, _))| at)];
     // Prose ("unexpected token: foo") and code (`token=token`) have this form too.
     let certain = match joint {
         ": " => false,
@@ -147,7 +148,7 @@ fn assigned_secret(name: &str, joint: &str, rest: &str) -> Option<usize> {
     let password = joint == "=" && name.ends_with("password") && !value.contains("password");
     let next_flag = joint == " " && value.starts_with('-');
     ((certain || random || password) && !next_flag && named_secret(name, value))
-        .then_some(value.len())
+        .then(|| rest.find(ends).unwrap_or(rest.len()))
 }
 
 /// Removes secrets, and on request whatever identifies a person or a machine.

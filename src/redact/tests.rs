@@ -52,6 +52,7 @@ fn removes_known_values_and_secret_shapes() {
         ("git clone https://me:p@ss@host/r", "git clone https://me:<redacted>@host/r"),
         ("{'api_key': 'two words'}", "{'api_key': '<redacted>'}"),
         ("login(token=\"abc\")", "login(token=\"<redacted>\")"),
+        (&format!("A_TOKEN={} end", "x".repeat(9000)), "A_TOKEN=<redacted> end"),
         ("OTHER_SECRET=abc python", "OTHER_SECRET=<redacted> python"),
         ("GET /f?access_token=a1b2c3d4e5&x=1", "GET /f?access_token=<redacted>&x=1"),
         ("Authorization: Bearer abcdef.123456", "Authorization: Bearer <redacted>"),

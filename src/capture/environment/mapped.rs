@@ -55,11 +55,11 @@ fn reason(library: &Library, objects: &[Object], loader: &Loader) -> Reason {
     let is_part = library.family == Family::Cudnn && library.name != "libcudnn";
     let opens_it = |object: &&Object| is_part && file_name(&object.path).starts_with("libcudnn.so");
     let needs_it = |object: &&Object| object.links.needed.iter().any(|needed| needed == name);
-    let has_a_path =
-        |object: &&Object| object.links.rpath.is_some() || object.links.runpath.is_some();
-    let likely = objects.iter().filter(opens_it).chain(objects.iter().filter(needs_it));
-    let chains = likely.map(|object| vec![object]).chain([Vec::new()]);
-    let chains = chains.chain(objects.iter().filter(has_a_path).map(|object| vec![object]));
+    let mut askers: Vec<&Object> = objects.iter().filter(needs_it).collect();
+    // The order of loading is not known, but a framework's own files come before NVIDIA's.
+    askers.sort_by_key(|object| object.path.components().any(|part| part.as_os_str() == "nvidia"));
+    let askers = objects.iter().filter(opens_it).chain(askers);
+    let chains = askers.map(|object| vec![object]).chain([Vec::new()]);
     let mut found = chains.filter_map(|chain| loader.search(name, &chain));
     found.find(|(object, _)| object.real_path == path).map_or(Reason::Unknown, |(_, reason)| reason)
 }

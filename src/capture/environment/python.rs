@@ -36,11 +36,9 @@ fn ask(host: &Host, program: &Path) -> Result<Python> {
     command.args(["-c", SCRIPT]).env("PYTHONIOENCODING", "utf-8");
     let (stdout, stderr) = match child::run(command, host.limit) {
         Ok(Outcome::Finished { stdout, stderr, .. }) => (stdout, stderr),
-        Ok(Outcome::TimedOut { .. }) => {
-            bail!(
-                "{name} did not start within {} s; allow more with --timeout",
-                host.limit.as_secs()
-            )
+        Ok(Outcome::TimedOut { stderr, .. }) => {
+            let (seconds, said) = (host.limit.as_secs(), last_words(&stderr));
+            bail!("{name} did not start within {seconds} s{said}; allow more with --timeout")
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
             bail!("{name} was not found; {advice}")
@@ -48,7 +46,7 @@ fn ask(host: &Host, program: &Path) -> Result<Python> {
         Err(error) => bail!("{name} could not be started ({error}); {advice}"),
     };
     let mut python = parse(&stdout).ok_or_else(|| {
-        let said = stderr.lines().last().map(|line| format!(" ({line:.200})")).unwrap_or_default();
+        let said = last_words(&stderr);
         anyhow!("{name} did not answer as Python does{said}; {advice}")
     })?;
     for folder in &python.search_path {
@@ -63,6 +61,10 @@ fn ask(host: &Host, program: &Path) -> Result<Python> {
     });
     python.conda_packages = relevant(conda, &python.prefix);
     Ok(python)
+}
+
+fn last_words(stderr: &str) -> String {
+    stderr.lines().last().map(|line| format!(" ({line:.200})")).unwrap_or_default()
 }
 
 /// Start-up and exit hooks may print before and after the answer.

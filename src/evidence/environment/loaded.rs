@@ -65,7 +65,7 @@ pub enum Reason {
     },
     LdCache,
     DefaultFolder,
-    /// No search leads to it.
+    /// No search that could be repeated leads to it.
     #[serde(other)]
     Unknown,
 }
@@ -139,7 +139,7 @@ impl fmt::Display for Reason {
             Self::Runpath { of } => write!(f, "found by the RUNPATH of {of}"),
             Self::LdCache => f.write_str("found by ld.so.cache"),
             Self::DefaultFolder => f.write_str("found in a default folder"),
-            Self::Unknown => f.write_str("opened by the program's own choice"),
+            Self::Unknown => f.write_str("opened in a way of the program's own"),
         }
     }
 }
