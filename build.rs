@@ -1,9 +1,10 @@
 //! Builds this package's own library a second time, as the probe that the binary carries.
 
-use std::{env, path::PathBuf, process::Command};
+use std::path::{Path, PathBuf};
+use std::{env, fs, process::Command};
 
 fn main() {
-    for path in ["build.rs", "probes", "Cargo.toml"] {
+    for path in ["build.rs", "probes", "Cargo.toml", "src/evidence/calls.rs", "src/evidence/fatbin.rs"] {
         println!("cargo::rerun-if-changed={path}");
     }
     println!("cargo::rustc-check-cfg=cfg(has_probe)");
@@ -15,12 +16,14 @@ fn main() {
         return;
     }
     println!("cargo::rustc-cfg=has_probe");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    write_exports(&out);
     if env::var_os("CARGO_FEATURE_CLI").is_none() {
         return;
     }
 
     let target = variable("TARGET");
-    let folder = PathBuf::from(variable("OUT_DIR")).join("probe");
+    let folder = out.join("probe");
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .args(["rustc", "--lib", "--crate-type", "cdylib", "--profile", "probe"])
@@ -39,4 +42,13 @@ fn main() {
     assert!(status.success(), "the probe did not build: see the errors above");
     let library = folder.join(target).join("probe/libgpudiag.so");
     println!("cargo::rustc-env=GPUDIAG_PROBE_FILE={}", library.display());
+}
+
+/// Lists the functions that the probe exports: the first word of each line in `probes/calls`.
+fn write_exports(out: &Path) {
+    let lists = [include_str!("probes/calls/driver.txt"), include_str!("probes/calls/libraries.txt")];
+    let mut names: Vec<&str> = lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split(' ').next()).collect();
+    names.sort_unstable();
+    let source = format!("exports!({});", names.join(" "));
+    fs::write(out.join("exports.rs"), source).expect("the build folder is not writable");
 }

@@ -23,5 +23,20 @@ mod render;
 #[cfg(feature = "cli")]
 mod report;
 
+#[cfg(all(has_probe, feature = "probe", not(feature = "cli")))]
+#[path = "../probes/preload/mod.rs"]
+mod preload;
+#[cfg(has_probe)]
+#[path = "../probes/wire/mod.rs"]
+mod wire;
+
+/// The part of the evidence that the probe itself needs.
+#[cfg(not(feature = "cli"))]
+#[allow(dead_code)]
+mod evidence {
+    pub mod calls;
+    pub mod fatbin;
+}
+
 #[cfg(feature = "cli")]
 pub use cli::main;

@@ -1,5 +1,6 @@
 //! What is known, as plain data, and the readers that get it from files.
 
+pub mod calls;
 pub mod check;
 pub mod dump;
 pub mod environment;

@@ -1,0 +1,146 @@
+//! Remembers the tensors behind cuDNN and cuBLASLt descriptors, to describe a call that fails.
+//!
+//! They are noted as they are set. Asking the library afterwards could crash on a bad descriptor,
+//! or replace the error text that the framework is about to read.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Invocation;
+use super::library::Role;
+use crate::evidence::calls::Shape;
+use crate::preload::entry::Arguments;
+use crate::preload::{peek, roles};
+
+const LIMIT: usize = 7000;
+const MOST_DIMENSIONS: u64 = 8;
+const MOST_TENSORS: usize = 12;
+const ATTRIBUTE_DATA_TYPE: u32 = 901;
+const ATTRIBUTE_DIMENSIONS: u32 = 902;
+const ATTRIBUTE_STRIDES: u32 = 903;
+const TYPE_DESCRIPTOR: u32 = 15;
+
+/// A graph-API descriptor holds the tensors of all the descriptors that went into it.
+#[derive(Default)]
+pub struct Descriptors(FxHashMap<u64, Arc<Vec<Shape>>>);
+
+/// Numbers are argument positions.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Setter {
+    Listed { data_type: usize, first: usize, count: usize, strided: bool },
+    /// The count is followed by an array of dimensions.
+    Arrays { data_type: usize, count: usize, strided: bool },
+    Matrix,
+    SetAttribute,
+    GetAttribute,
+    Destroy,
+}
+
+pub fn setter(name: &str) -> Option<Setter> {
+    Some(match name {
+        "cudnnSetTensor4dDescriptor" => Setter::Listed { data_type: 2, first: 3, count: 4, strided: false },
+        "cudnnSetTensor4dDescriptorEx" => Setter::Listed { data_type: 1, first: 2, count: 4, strided: true },
+        "cudnnSetFilter4dDescriptor" => Setter::Listed { data_type: 1, first: 3, count: 4, strided: false },
+        "cudnnSetRNNDataDescriptor" => Setter::Listed { data_type: 1, first: 3, count: 3, strided: false },
+        "cudnnSetTensorNdDescriptor" => Setter::Arrays { data_type: 1, count: 2, strided: true },
+        "cudnnSetTensorNdDescriptorEx" => Setter::Arrays { data_type: 2, count: 3, strided: false },
+        "cudnnSetFilterNdDescriptor" => Setter::Arrays { data_type: 1, count: 3, strided: false },
+        "cublasLtMatrixLayoutCreate" => Setter::Matrix,
+        "cudnnBackendSetAttribute" => Setter::SetAttribute,
+        "cudnnBackendGetAttribute" => Setter::GetAttribute,
+        // These two leave a descriptor with contents that the probe does not know.
+        "cudnnBackendDestroyDescriptor" | "cudnnDeriveBNTensorDescriptor" => Setter::Destroy,
+        _ => return None,
+    })
+}
+
+/// An array whose length may be wrong, if the call that took it failed.
+fn array<const WIDTH: usize>(address: u64, count: u64, trusted: bool) -> Vec<i64> {
+    let element = |index: u64| {
+        let (at, mut bytes) = (address + index * WIDTH as u64, [0; WIDTH]);
+        match trusted {
+            true => bytes = peek::argument(at)?,
+            false => peek::bytes(at, &mut bytes).then_some(())?,
+        }
+        Some(bytes.iter().rev().fold(i64::from(bytes[WIDTH - 1] as i8) >> 7, |number, &byte| number << 8 | i64::from(byte)))
+    };
+    (0..count.min(MOST_DIMENSIONS)).map_while(element).collect()
+}
+
+fn shape(arguments: &Arguments<'_>, setter: Setter, trusted: bool) -> Option<Shape> {
+    let ints = |first: usize, count: usize| (first..first + count).map(|at| i64::from(arguments.int(at) as i32)).collect();
+    Some(match setter {
+        Setter::Listed { data_type, first, count, strided } => Shape {
+            data_type: arguments.int(data_type),
+            dimensions: ints(first, count),
+            strides: ints(first + count, if strided { count } else { 0 }),
+        },
+        Setter::Arrays { data_type, count, strided } => {
+            let list = |at: usize| array::<4>(arguments.word(at), arguments.int(count).into(), trusted);
+            Shape { data_type: arguments.int(data_type), dimensions: list(count + 1), strides: if strided { list(count + 2) } else { Vec::new() } }
+        }
+        Setter::Matrix => {
+            let [rows, columns, leading] = [2, 3, 4].map(|at| arguments.word(at) as i64);
+            Shape { data_type: arguments.int(1), dimensions: vec![rows, columns], strides: vec![1, leading] }
+        }
+        _ => return None,
+    })
+}
+
+/// After a setter that succeeded.
+pub fn update(call: &Invocation<'_>, setter: Setter) {
+    let arguments = call.arguments;
+    let target = if setter == Setter::Matrix { call.returned(0) } else { arguments.word(0) };
+    let (attribute, holds_descriptors) = (arguments.int(1), arguments.int(2) == TYPE_DESCRIPTOR);
+    let is_tensor = (ATTRIBUTE_DATA_TYPE..=ATTRIBUTE_STRIDES).contains(&attribute);
+    if setter == Setter::SetAttribute && !holds_descriptors && !is_tensor || setter == Setter::GetAttribute && !holds_descriptors {
+        return;
+    }
+    let shape = shape(arguments, setter, true);
+    let known = &mut call.recorder.lock().descriptors.0;
+    if known.len() >= LIMIT {
+        known.clear();
+    }
+    let others = |list: usize, count: u64| (0..count.min(256)).filter_map(move |index| peek::argument::<u64>(arguments.word(list) + 8 * index));
+    match (setter, shape) {
+        (_, Some(shape)) => drop(known.insert(target, Arc::new(vec![shape]))),
+        (Setter::SetAttribute, _) if holds_descriptors => {
+            for part in others(4, arguments.word(3)).filter_map(|part| known.get(&part).cloned()).collect::<Vec<_>>() {
+                let whole = known.entry(target).or_insert_with(|| part.clone());
+                if !Arc::ptr_eq(whole, &part) && whole.len() + part.len() <= MOST_TENSORS {
+                    Arc::make_mut(whole).extend(part.iter().cloned());
+                }
+            }
+        }
+        (Setter::SetAttribute, _) => {
+            let shapes = Arc::make_mut(known.entry(target).or_default());
+            shapes.resize(1, Shape::default());
+            let list = || array::<8>(arguments.word(4), arguments.word(3), true);
+            match attribute {
+                ATTRIBUTE_DATA_TYPE => shapes[0].data_type = peek::argument(arguments.word(4)).unwrap_or(0),
+                ATTRIBUTE_DIMENSIONS => shapes[0].dimensions = list(),
+                _ => shapes[0].strides = list(),
+            }
+        }
+        // Heuristics fill in engine configurations, which are for the same tensors.
+        (Setter::GetAttribute, _) => {
+            if let Some(shapes) = known.get(&target).cloned() {
+                known.extend(others(5, arguments.word(3).min(call.returned(4))).map(|part| (part, shapes.clone())));
+            }
+        }
+        _ => drop(known.remove(&target)),
+    }
+}
+
+/// The shapes behind a failed call's arguments. A setter that failed gives the shape it was refused.
+pub fn of_arguments(call: &Invocation<'_>, known: &Descriptors) -> Vec<(u32, Shape)> {
+    let roles::Role::Library(role) = call.hook.role else { return Vec::new() };
+    if let Role::Describe(setter) = role
+        && let Some(refused) = shape(call.arguments, setter, false)
+    {
+        return vec![(0, refused)];
+    }
+    let behind = |at: usize| known.0.get(&call.arguments.word(at)).into_iter().flat_map(move |shapes| shapes.iter().map(move |shape| (at as u32, shape.clone())));
+    (0..Arguments::COUNT).flat_map(behind).collect()
+}

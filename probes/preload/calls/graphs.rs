@@ -1,0 +1,60 @@
+//! Stream capture and CUDA graphs.
+
+use super::action::{self, Launch};
+use super::{Invocation, Pending, kernels};
+use crate::preload::driver::Driver;
+use crate::preload::roles::{GraphCall, Task};
+use crate::wire::event::{Action, Event, Graph};
+
+pub fn begin(call: &Invocation<'_>, driver: &Driver, what: GraphCall) -> Pending {
+    let stream = || call.stream(call.arguments.word(0));
+    match what {
+        GraphCall::BeginCapture => call.recorder.captures.close(),
+        GraphCall::EndCapture if driver.is_capturing(stream()) == Ok(true) => return Pending::EndCapture(driver.capture_id(stream())),
+        _ => {}
+    }
+    Pending::Nothing
+}
+
+pub fn finish(call: &Invocation<'_>, driver: &Driver, what: GraphCall, pending: &Pending, status: u32) {
+    let word = |position| call.arguments.word(position);
+    // A capture can end in failure, and a failed call can leave it open.
+    let over = match pending {
+        Pending::EndCapture(_) => driver.is_capturing(call.stream(word(0))) != Ok(true),
+        _ => what == GraphCall::BeginCapture && status != 0,
+    };
+    if over {
+        call.recorder.captures.open();
+    }
+    let event = match (what, pending) {
+        (_, &Pending::EndCapture(Some(capture))) if over && status != 0 => Event::GraphDestroyed(Graph::Capture(capture)),
+        _ if status != 0 => return,
+        (_, &Pending::EndCapture(Some(capture))) => Event::CaptureEnded { capture, graph: call.returned(1) },
+        (GraphCall::BeginCapture, _) if call.hook.name.ends_with("ToGraph") => Event::GraphEdited { executable: None },
+        (GraphCall::BeginCapture | GraphCall::EndCapture, _) => return,
+        (GraphCall::AddKernel, _) => return add(call, driver, Graph::Template(word(1)), Task::Launch, Launch::of_node(word(4))),
+        (GraphCall::Instantiate, _) => Event::Instantiated { graph: word(1), executable: call.returned(0) },
+        (GraphCall::Update, _) => Event::Instantiated { graph: word(1), executable: word(0) },
+        (GraphCall::EditTemplate, _) => Event::GraphEdited { executable: None },
+        (GraphCall::EditExecutable, _) => Event::GraphEdited { executable: Some(word(0)) },
+        (GraphCall::DestroyTemplate, _) => Event::GraphDestroyed(Graph::Template(word(0))),
+        (GraphCall::DestroyExecutable, _) => Event::GraphDestroyed(Graph::Executable(word(0))),
+    };
+    call.recorder.lock().log.write(&event);
+}
+
+pub fn captured(call: &Invocation<'_>, driver: &Driver, task: Task, capture: u64) {
+    add(call, driver, Graph::Capture(capture), task, Launch::of(call, task));
+}
+
+fn add(call: &Invocation<'_>, driver: &Driver, graph: Graph, task: Task, launch: Option<Launch>) {
+    if let Some(launch) = launch.as_ref().filter(|launch| !call.recorder.lock().kernels.knows(launch.kernel)) {
+        kernels::learn(call.recorder, driver, launch.kernel);
+    }
+    let state = &mut *call.recorder.lock();
+    let stamp = state.stamp_now(call);
+    let (action, _) = action::describe(call, task, launch.as_ref(), &mut state.kernels, &state.streams, &mut state.log);
+    if !matches!(action, Action::Wait { .. } | Action::Other) {
+        state.log.write(&Event::Node { graph, call: stamp, action });
+    }
+}

@@ -1,0 +1,51 @@
+//! Allocations and frees, for the supervisor's ledger.
+
+use super::Invocation;
+use crate::evidence::calls::Memory;
+use crate::preload::driver::Driver;
+use crate::preload::roles::{Role, Task};
+use crate::wire::event::{Call, Event};
+
+pub fn allocated(call: &Invocation<'_>, driver: &Driver) {
+    let word = |position| call.arguments.word(position);
+    let (memory, address, size) = match call.hook.role {
+        Role::Allocate(memory) => (memory, call.returned(0), word(1)),
+        Role::AllocatePitched => (Memory::Device, call.returned(0), call.returned(1).saturating_mul(word(3))),
+        Role::Register(memory) => (memory, word(0), word(1)),
+        _ => (Memory::Pooled, call.returned(0), word(1)),
+    };
+    let device = driver.current_device();
+    let state = &mut *call.recorder.lock();
+    let call = state.stamp_now(call);
+    state.log.write(&Event::Allocated { call, memory, address, size, device });
+}
+
+/// After work that was submitted, which may have been a stream-ordered allocation or free.
+#[inline]
+pub fn in_stream(call: &Invocation<'_>, driver: &Driver, task: Task, begun: Call<'_>) {
+    match task {
+        Task::Allocate => allocated(call, driver),
+        Task::Free => call.recorder.lock().log.write(&Event::Freed { call: begun, address: call.arguments.word(0), size: None }),
+        _ => {}
+    }
+}
+
+/// The tick is taken first, since another thread can be given the address before this call returns.
+/// A free also waits for the GPU, so it is where a program with a stuck kernel may be found.
+pub fn begin_free(call: &Invocation<'_>, driver: &Driver) -> Call<'static> {
+    let context = driver.current_context();
+    let state = &mut *call.recorder.lock();
+    let begun = state.stamp_now(call);
+    let context = context.and_then(|handle| state.streams.context_of(handle));
+    state.log.write(&Event::Blocked { call: begun, stream: None, context });
+    begun
+}
+
+pub fn finish_free(call: &Invocation<'_>, begun: Call<'_>, status: u32) {
+    let (address, size) = (call.arguments.word(0), (call.hook.role == Role::Unmap).then(|| call.arguments.word(1)));
+    let log = &mut call.recorder.lock().log;
+    log.write(&Event::Unblocked { thread: begun.thread });
+    if status == 0 && address != 0 {
+        log.write(&Event::Freed { call: begun, address, size });
+    }
+}

@@ -1,0 +1,190 @@
+//! Calls that put work on a stream.
+
+use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Invocation, Pending, action, failure, memory};
+use crate::preload::driver::{Driver, Handle, MISSING, SHUTTING_DOWN, Status};
+use crate::preload::fence::{self, Need};
+use crate::preload::recorder::{Mode, State};
+use crate::preload::roles::Task;
+use crate::preload::serial::{self, Turn};
+use crate::preload::contexts;
+use crate::wire::event::{Call, Event, Key, Work};
+use crate::wire;
+
+/// How long one thread's call may keep another's off the same stream, in microseconds. After that
+/// the two overlap, and the report has more candidates.
+const STREAM_TURN: u64 = 300;
+/// Microseconds between looks at the other streams of a context.
+const POLL_INTERVAL: u64 = 1000;
+const POLL_STREAMS: usize = 16;
+
+pub struct Submission {
+    call: Call<'static>,
+    task: Task,
+    handle: Handle,
+    /// The stream's id and context.
+    stream: Option<(u64, u32)>,
+    /// No other call was submitting to the stream when this one began.
+    alone: bool,
+    fenced: bool,
+    kernel: Key,
+    _turn: Option<Turn<'static>>,
+}
+
+pub fn begin(call: &Invocation<'_>, driver: &Driver, task: Task, position: Option<usize>) -> Pending {
+    let recorder = call.recorder;
+    let launch = action::Launch::of(call, task);
+    let handle = call.stream(launch.as_ref().map_or_else(|| position.map_or(0, |at| call.arguments.word(at)), |launch| launch.stream));
+    // Asking a capturing stream for its id would invalidate the capture.
+    let id = match driver.is_capturing(handle) {
+        Ok(true) => return driver.capture_id(handle).map_or(Pending::Nothing, Pending::Captured),
+        Ok(false) => driver.stream_id(handle),
+        Err(code) => Err(code),
+    };
+    match id {
+        Err(code) if wire::is_fatal(code) => {
+            failure::poisoned(recorder, driver, code);
+            return Pending::Nothing;
+        }
+        Err(MISSING) => recorder.lock().log.gap("which work had finished: the driver is older than CUDA 12.0"),
+        _ => {}
+    }
+    let runs_code = launch.is_some() || task == Task::LaunchGraph;
+    let takes_turn = recorder.mode == Mode::Sync && can_fault(task) || recorder.mode == Mode::StreamSync && runs_code;
+    let _turn = takes_turn.then(|| serial::take_turn(recorder, call.thread.id()));
+    let alive = recorder.teardowns.enter();
+    let (mut guard, now) = lock_when_ready(call, driver, id.ok().filter(|_| alive.is_some()).map(|id| (id, handle)), launch.as_ref());
+
+    let state = &mut *guard;
+    let stamp = state.stamp(call, now);
+    let stream = id.ok().and_then(|id| state.streams.describe(id));
+    let alone = stream.and_then(|stream| state.streams.by_id.get_mut(&stream.id)).is_some_and(|stream| {
+        stream.callers += 1;
+        stream.crowded = stream.callers > 1;
+        stream.entered = if stream.crowded { stream.entered } else { now };
+        !stream.crowded
+    });
+    let need = match task {
+        Task::Allocate | Task::Free => Need::Never,
+        Task::WaitEvent | Task::Other => Need::FromTheSide,
+        _ if launch.as_ref().is_some_and(|launch| launch.early) => Need::FromTheSide,
+        _ => Need::Always,
+    };
+    let usable = stream.filter(|_| alone && alive.is_some());
+    let fence = usable.and_then(|stream| fence::plan(recorder, &mut state.streams, stream.id, stamp.tick, need));
+    let poll = usable.filter(|_| state.streams.by_id.len() > 1 && now - state.streams.last_poll > POLL_INTERVAL);
+    if poll.is_some() {
+        state.streams.last_poll = now;
+    }
+    let launches = &recorder.shared.header().launches;
+    let ordinal = if runs_code { launches.load(Relaxed) + 1 } else { 0 };
+    let (action, kernel) = action::describe(call, task, launch.as_ref(), &mut state.kernels, &state.streams, &mut state.log);
+    state.log.write(&Event::Work(Work { call: stamp, stream, fenced: fence.is_some(), launch: ordinal, action }));
+    if runs_code {
+        launches.store(ordinal, Relaxed);
+    }
+    drop(guard);
+
+    if let Some(stream) = poll {
+        note(call, driver, None, fence::poll(recorder, driver, stream.context, Some(stream.id), POLL_STREAMS));
+    }
+    let placed = fence.map(|fence| fence.place(driver, handle, stamp.tick));
+    // In a dead context the work cannot start, which is all that a missing breadcrumb claims.
+    let fenced = placed.is_some_and(|placed| placed.err().is_none_or(wire::is_fatal));
+    note(call, driver, id.ok(), placed.unwrap_or(Ok(())));
+    let stream = stream.map(|stream| (stream.id, stream.context));
+    Pending::Work(Submission { call: stamp, task, handle, stream, alone, fenced, kernel, _turn })
+}
+
+/// Takes the lock once the stream and kernel are known and no other thread is submitting there.
+fn lock_when_ready(
+    call: &Invocation<'_>,
+    driver: &Driver,
+    stream: Option<(u64, Handle)>,
+    launch: Option<&action::Launch>,
+) -> (MutexGuard<'static, State>, u64) {
+    let (mut prepared, mut described, mut since) = (false, false, None);
+    loop {
+        let state = call.recorder.lock();
+        let now = wire::now();
+        let entry = stream.and_then(|(id, _)| state.streams.by_id.get(&id));
+        if let Some((id, handle)) = stream.filter(|_| !prepared && entry.is_none_or(|entry| entry.slot.is_none() && !entry.refused)) {
+            drop(state);
+            prepared = true;
+            note(call, driver, None, contexts::prepare(call.recorder, driver, handle, id));
+        } else if let Some(launch) = launch.filter(|launch| !described && !state.kernels.knows(launch.kernel)) {
+            drop(state);
+            described = true;
+            super::kernels::learn(call.recorder, driver, launch.kernel);
+        } else if entry.is_some_and(|entry| entry.callers > 0 && now - entry.entered < STREAM_TURN)
+            && now - *since.get_or_insert(now) < 100 * STREAM_TURN
+        {
+            drop(state);
+            std::thread::yield_now();
+        } else {
+            return (state, now);
+        }
+    }
+}
+
+fn can_fault(task: Task) -> bool {
+    !matches!(task, Task::WaitEvent | Task::Allocate | Task::Free | Task::Other)
+}
+
+/// Gives the work's number.
+pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, status: u32) -> u64 {
+    let recorder = call.recorder;
+    let Submission { task, handle, stream, fenced, .. } = submission;
+    let number = submission.call.tick;
+    let id = stream.map(|(id, _)| id);
+    let real_work = can_fault(task) && status == 0;
+    let recorded = {
+        let passes = (real_work && submission.alone).then(|| recorder.teardowns.enter().zip(recorder.captures.enter())).flatten();
+        let event = passes.as_ref().and(id).and_then(|id| recorder.lock().streams.by_id.get(&id).filter(|stream| !stream.refused)?.slot);
+        event.map(|slot| driver.record(slot.event, handle))
+    };
+    {
+        let state = &mut *recorder.lock();
+        let tick = state.log.tick();
+        state.log.write(&Event::Returned { number, tick, status, fenced });
+        if let Some(stream) = id.and_then(|id| state.streams.by_id.get_mut(&id)) {
+            stream.callers = stream.callers.saturating_sub(1);
+            stream.event_is_last = recorded == Some(Ok(())) && !stream.crowded;
+            if stream.event_is_last {
+                stream.covered = tick + 1;
+            }
+            if real_work {
+                stream.last_work = tick;
+            }
+        }
+    }
+    if status == 0 {
+        memory::in_stream(call, driver, task, submission.call);
+    }
+    note(call, driver, id, recorded.unwrap_or(Ok(())));
+    if let Some((id, context)) = stream.filter(|_| real_work && recorder.mode != Mode::Record) {
+        note(call, driver, None, serial::wait(recorder, driver, id, context, submission.kernel));
+    }
+    if call.thread.runs_backward.get() == Some(true) {
+        call.thread.last_active.set(wire::now());
+    }
+    number
+}
+
+/// Deals with the result of one of the probe's own calls. The program never sees it.
+#[inline]
+fn note(call: &Invocation<'_>, driver: &Driver, stream: Option<u64>, result: Status) {
+    match result {
+        Ok(()) | Err(SHUTTING_DOWN) => {}
+        Err(code) if wire::is_fatal(code) => failure::poisoned(call.recorder, driver, code),
+        Err(code) => {
+            let state = &mut *call.recorder.lock();
+            if let Some(stream) = stream.and_then(|id| state.streams.by_id.get_mut(&id)) {
+                stream.refused = true;
+                state.log.gap(&format!("breadcrumbs on some streams: the driver refused them (error {code})"));
+            }
+        }
+    }
+}

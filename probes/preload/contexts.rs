@@ -1,0 +1,116 @@
+//! Sets up the driver objects that breadcrumbs need, and lets go of them when their context ends.
+
+use super::calls::Invocation;
+use super::driver::{Driver, Handle, LEGACY_STREAM, SHUTTING_DOWN, Status};
+use super::fence;
+use super::recorder::Recorder;
+use super::roles::Ending;
+use super::streams::{Context, Crumbs, Slot};
+use crate::evidence::calls::StreamKind;
+use crate::wire::event::Event;
+use crate::wire::shared::{Page, SLOTS};
+use crate::wire;
+
+/// Makes sure that the table has the stream, with a slot if one can be had now.
+#[cold]
+pub fn prepare(recorder: &Recorder, driver: &Driver, handle: Handle, id: u64) -> Status {
+    let owner = driver.stream_context(handle)?;
+    let kind = match handle {
+        LEGACY_STREAM => StreamKind::Legacy,
+        _ if driver.is_non_blocking(handle) => StreamKind::NonBlocking,
+        _ => StreamKind::Blocking,
+    };
+    driver.in_context(owner, || {
+        let known = recorder.lock().streams.context_of(owner);
+        let context = known.unwrap_or_else(|| introduce(recorder, driver, owner));
+        recorder.lock().streams.add_stream(id, kind, context);
+        let Some(_no_capture) = recorder.captures.enter() else { return Ok(()) };
+        set_up_crumbs(recorder, driver, context)?;
+        assign_slot(recorder, driver, context, id)
+    })
+}
+
+fn introduce(recorder: &Recorder, driver: &Driver, handle: Handle) -> u32 {
+    let device = driver.describe(driver.current_device().unwrap_or(0));
+    let state = &mut *recorder.lock();
+    state.streams.context_of(handle).unwrap_or_else(|| {
+        let id = state.streams.add_context(handle, device.ordinal);
+        state.log.write(&Event::Context { id, device });
+        id
+    })
+}
+
+fn set_up_crumbs(recorder: &Recorder, driver: &Driver, id: u32) -> Status {
+    let page = {
+        let state = &mut *recorder.lock();
+        let Some(context) = state.streams.context(id).filter(|context| !context.tried) else { return Ok(()) };
+        context.tried = true;
+        let Some(page) = context.page else {
+            state.log.gap("breadcrumbs in some contexts: there were too many at once");
+            return Ok(());
+        };
+        state.streams.page(page)
+    };
+    let made = driver
+        .share(page as *const Page as u64, size_of::<Page>())
+        .and_then(|address| Ok(Crumbs { address, side: driver.create_stream()?, side_owner: 0, side_last: (0, 0) }));
+    let state = &mut *recorder.lock();
+    match (made, state.streams.context(id)) {
+        (Ok(crumbs), Some(context)) => context.crumbs = Some(crumbs),
+        (Err(code), _) if wire::is_fatal(code) => return Err(code),
+        (Err(SHUTTING_DOWN), _) | (_, None) => {}
+        (Err(code), _) => state.log.gap(&format!("breadcrumbs: the driver refused to set them up (error {code}); --mode sync works without them")),
+    }
+    Ok(())
+}
+
+fn assign_slot(recorder: &Recorder, driver: &Driver, context: u32, id: u64) -> Status {
+    let fresh = recorder.lock().streams.context(context).filter(|context| usize::from(context.slots_made) < SLOTS).map(|context| {
+        context.slots_made += 1;
+        context.slots_made - 1
+    });
+    let reclaim = || recorder.lock().streams.reclaim_slot(context);
+    let slot = match fresh {
+        Some(index) => driver.create_event().map(|event| Some(Slot { index, event })),
+        None => match reclaim() {
+            None => fence::poll(recorder, driver, context, None, SLOTS).map(|()| reclaim()),
+            slot => Ok(slot),
+        },
+    };
+    let state = &mut *recorder.lock();
+    if slot.is_ok_and(|slot| slot.is_none()) {
+        state.log.gap("breadcrumbs on some streams: too many were busy at once");
+    }
+    if let Some(stream) = state.streams.by_id.get_mut(&id) {
+        stream.slot = stream.slot.or(slot.ok().flatten());
+        stream.refused |= slot.is_err();
+    }
+    slot.map(drop)
+}
+
+/// After a call that may have ended contexts. The probe's objects went with them.
+pub fn end(call: &Invocation<'_>, driver: &Driver, ending: Ending, status: u32) {
+    let (handle, device) = (call.arguments.word(0), call.arguments.int(0));
+    // A poisoned context ends even though the call reports its error.
+    let refused = status != 0 && !wire::is_fatal(status);
+    if refused || ending == Ending::ReleasePrimary && driver.primary_is_active(device) {
+        return;
+    }
+    let state = &mut *call.recorder.lock();
+    let is_ended = |context: &&Context| match ending {
+        Ending::Destroy => context.handle == handle,
+        _ => context.device == device && !state.created_contexts.contains(&context.handle),
+    };
+    for id in state.streams.contexts.iter().filter(is_ended).map(|context| context.id).collect::<Vec<_>>() {
+        state.streams.end_context(&mut state.log, id);
+    }
+    state.kernels.forget();
+    if ending == Ending::Destroy {
+        state.created_contexts.remove(&handle);
+    }
+}
+
+/// Notes a context that is not a device's primary one, and so outlives that one's reset.
+pub fn created(recorder: &Recorder, handle: Handle) {
+    recorder.lock().created_contexts.insert(handle);
+}

@@ -1,0 +1,97 @@
+//! Places breadcrumbs.
+//!
+//! A breadcrumb goes *before* a piece of work and says that the stream has reached it. The stream
+//! has to wait for its earlier work there anyway, so no new wait arises. One placed *after* a kernel
+//! holds up other streams that share the hardware queue, and deadlocks a kernel that waits for one
+//! of them. The last work on a stream gets only an event, which holds nothing up, and the probe
+//! polls it now and then. docs/breadcrumbs.md has the measurements.
+
+use super::driver::{Driver, Handle, NOT_READY, Status};
+use super::recorder::{Mode, Recorder};
+use super::streams::Streams;
+use crate::evidence::calls::StreamKind;
+
+/// With fewer hardware queues than this, a side stream would take one that the program needs.
+const QUEUES_FOR_SIDE_STREAM: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The work starts only when the stream's earlier work is done.
+    Always,
+    /// It may not wait for that work, and a write in its own stream would make it.
+    FromTheSide,
+    Never,
+}
+
+pub enum Fence {
+    /// Stalls the stream for about 2 µs.
+    Inline { address: u64 },
+    /// Costs the GPU nothing: a side stream waits for an event and writes.
+    Side { address: u64, side: Handle, event: Handle, record: bool },
+}
+
+pub fn has_spare_queue() -> bool {
+    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse::<u32>().ok());
+    queues.is_none_or(|queues| queues >= QUEUES_FOR_SIDE_STREAM)
+}
+
+/// Decides on the breadcrumb for work `number`, whose caller has the stream to itself.
+pub fn plan(recorder: &Recorder, streams: &mut Streams, id: u64, number: u64, need: Need) -> Option<Fence> {
+    let (stream, context) = streams.stream_and_context(id)?;
+    let slot = stream.slot.filter(|_| need != Need::Never && !stream.refused)?;
+    let implicit_waits = stream.kind != StreamKind::NonBlocking && context.entangled > 1;
+    let event_will_do = stream.event_is_last && !implicit_waits;
+    if recorder.mode != Mode::Record && event_will_do && stream.is_idle() {
+        return None;
+    }
+    let (page, crumbs) = (context.page?, context.crumbs.as_mut()?);
+    let cell = crumbs.address + 16 * u64::from(slot.index);
+    let drained = || {
+        let (slot, number) = crumbs.side_last;
+        recorder.shared.header().pages[usize::from(page)].reached(slot.into()) >= number
+    };
+    if recorder.spare_queue && (crumbs.side_owner == id || drained()) {
+        crumbs.side_owner = id;
+        crumbs.side_last = (slot.index, number);
+        return Some(Fence::Side { address: cell, side: crumbs.side, event: slot.event, record: !event_will_do });
+    }
+    (need == Need::Always).then_some(Fence::Inline { address: cell + 8 })
+}
+
+impl Fence {
+    pub fn place(&self, driver: &Driver, stream: Handle, number: u64) -> Status {
+        match *self {
+            Self::Inline { address } => driver.write(stream, address, number),
+            Self::Side { address, side, event, record } => {
+                if record {
+                    driver.record(event, stream)?;
+                }
+                driver.wait_for_event(side, event)?;
+                driver.write(side, address, number)
+            }
+        }
+    }
+}
+
+/// The events of a context's streams that may have fired since the last look, oldest first, each
+/// with its stream and the tick that it covers.
+pub fn open_events(streams: &Streams, context: u32) -> Vec<(u64, u64, Handle)> {
+    let open = streams.by_id.iter().filter(|(_, stream)| stream.context == context);
+    let mut events: Vec<_> = open.filter_map(|(&id, stream)| Some((stream.covered, id, stream.open_event()?))).collect();
+    events.sort_unstable();
+    events
+}
+
+/// Finds out whether the last work of up to `most` streams has finished.
+pub fn poll(recorder: &Recorder, driver: &Driver, context: u32, except: Option<u64>, most: usize) -> Status {
+    let Some(_no_capture) = recorder.captures.enter() else { return Ok(()) };
+    let events = open_events(&recorder.lock().streams, context);
+    for (tick, id, event) in events.into_iter().filter(|&(_, id, _)| Some(id) != except).take(most) {
+        match driver.query_event(event) {
+            Ok(()) => recorder.finished(id, tick),
+            Err(NOT_READY) => {}
+            Err(code) => return Err(code),
+        }
+    }
+    Ok(())
+}

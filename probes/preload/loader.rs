@@ -1,0 +1,164 @@
+//! Questions for the dynamic loader.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crate::wire::unwind::Tables;
+
+/// Counts the calls of `dlclose` that unloaded something, after which an address may belong to another module.
+pub static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
+
+/// The `dlsym` that the program would have called without the probe.
+pub fn next_dlsym() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 {
+        // SAFETY: these are the two versions under which glibc has exported dlsym on x86-64.
+        let next = unsafe {
+            let newer = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.34".as_ptr());
+            let glibc = match newer.is_null() {
+                true => libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()),
+                false => newer,
+            };
+            std::mem::transmute::<*mut c_void, Dlsym>(glibc)(libc::RTLD_NEXT, c"dlsym".as_ptr())
+        };
+        NEXT.store(next, Relaxed);
+    }
+    NEXT.load(Relaxed)
+}
+
+/// The real `dlsym`, which leaves its error for the program to read.
+pub fn dlsym(handle: usize, name: &CStr) -> usize {
+    // SAFETY: handles come from the program or from dlopen, and the name is a C string.
+    let found = unsafe { std::mem::transmute::<usize, Dlsym>(next_dlsym())(handle as _, name.as_ptr()) };
+    // As a tail call, RTLD_NEXT would count from our caller's module.
+    std::hint::black_box(found)
+}
+
+/// Looks a symbol up for the probe's own use.
+pub fn find(handle: usize, name: &CStr) -> Option<usize> {
+    let found = dlsym(handle, name);
+    if found == 0 {
+        // SAFETY: takes no arguments. It clears an error that is none of the program's business.
+        unsafe { libc::dlerror() };
+    }
+    (found != 0).then_some(found)
+}
+
+pub fn find_next(name: &CStr) -> Option<usize> {
+    find(libc::RTLD_NEXT as usize, name)
+}
+
+/// A handle that keeps a library loaded. It never loads one.
+pub fn handle_of(path: &CStr) -> Option<usize> {
+    // SAFETY: with RTLD_NOLOAD no code is loaded or run.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if handle.is_null() {
+            libc::dlerror();
+        }
+        (!handle.is_null()).then_some(handle as usize)
+    }
+}
+
+/// Looks a symbol up in a loaded library and its dependencies.
+pub fn find_in(path: &CStr, name: &CStr) -> Option<usize> {
+    let handle = handle_of(path).filter(|_| !path.is_empty())?;
+    let found = find(handle, name);
+    close(handle);
+    found
+}
+
+pub fn close(handle: usize) -> c_int {
+    let Some(real) = find_next(c"dlclose") else { return -1 };
+    // SAFETY: that is dlclose's type, and the handle came from dlopen.
+    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(usize) -> c_int>(real)(handle) }
+}
+
+/// A loaded program or library, for as long as the loader's list is held still.
+pub struct Module<'a>(&'a libc::dl_phdr_info);
+
+impl Module<'_> {
+    /// Empty for the main program.
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader gives a C string or null.
+        if self.0.dlpi_name.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0.dlpi_name) } }
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.0.dlpi_addr
+    }
+
+    /// How many modules the process has ever loaded.
+    pub fn loads(&self) -> u64 {
+        self.0.dlpi_adds
+    }
+
+    pub fn unloads(&self) -> u64 {
+        self.0.dlpi_subs
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
+        // SAFETY: the loader gives that many program headers.
+        let headers = unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias().wrapping_add(header.p_vaddr);
+            start..start + header.p_memsz
+        })
+    }
+
+    pub fn segment_at(&self, address: u64) -> Option<Range<u64>> {
+        self.segments(libc::PT_LOAD).find(|segment| segment.contains(&address))
+    }
+
+    pub fn unwind_tables(&self) -> Option<Tables<'_>> {
+        let index = self.segments(libc::PT_GNU_EH_FRAME).next()?.start;
+        let segment = self.segment_at(index)?;
+        let length = (segment.end - segment.start) as usize;
+        // SAFETY: the segment is mapped while the module is in the loader's list.
+        let bytes = unsafe { std::slice::from_raw_parts(segment.start as *const u8, length) };
+        Some(Tables { bytes, address: segment.start, index })
+    }
+}
+
+/// Visits loaded modules until `visit` has an answer.
+pub fn search<T>(mut visit: impl FnMut(&Module<'_>) -> Option<T>) -> Option<T> {
+    type Visit<'a> = &'a mut dyn FnMut(&Module<'_>) -> ControlFlow<()>;
+    unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: the loader gives a valid record, and `data` is the closure below.
+        let (visit, module) = unsafe { (&mut *data.cast::<Visit<'_>>(), Module(&*info)) };
+        // A panic must not unwind through the loader while it holds its lock.
+        let flow = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(&module)));
+        c_int::from(!matches!(flow, Ok(ControlFlow::Continue(()))))
+    }
+    let mut answer = None;
+    let mut step: Visit<'_> = &mut |module| {
+        answer = visit(module);
+        if answer.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    // SAFETY: `each` matches the data that it is given.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut step).cast()) };
+    answer
+}
+
+/// The path of the module that holds an address, and the segment around it.
+pub fn locate(address: usize) -> Option<(CString, Range<u64>)> {
+    search(|module| Some((module.segment_at(address as u64)?, module.path().to_owned())))
+        .map(|(segment, path)| (path, segment))
+}
+
+pub fn paths() -> Vec<CString> {
+    let mut paths = Vec::new();
+    search::<()>(|module| {
+        paths.push(module.path().to_owned());
+        None
+    });
+    paths
+}
+
+pub fn file_name(path: &CStr) -> &[u8] {
+    path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}

@@ -1,0 +1,71 @@
+//! The library that `gpudiag run` preloads into the user's processes.
+//!
+//! It is a guest there, so it must never:
+//! - change a call's arguments, its result or `errno`;
+//! - make a stream wait for anything that the program's own next call would not;
+//! - hold its lock while it calls the driver, a library or the loader's `dlsym` and `dlopen`;
+//! - touch a capturing stream, or set anything up while a capture is open;
+//! - write to the program's output, keep a descriptor open, or start a thread;
+//! - let a panic of its own escape. It stops recording instead, and the report says so.
+//!
+//! `lookup` and `entry` get between the program and the driver, `calls` says what to do for each
+//! kind of call, and `recorder` holds the state and writes the ring.
+#![allow(unsafe_code)]
+
+mod attach;
+mod calls;
+mod contexts;
+mod crash;
+mod driver;
+mod entry;
+mod exec;
+mod fence;
+mod gate;
+mod hook;
+mod loader;
+mod lookup;
+mod native;
+mod peek;
+mod python;
+mod recorder;
+mod roles;
+mod serial;
+mod streams;
+mod thread;
+
+use std::ffi::{CStr, c_void};
+
+use crate::wire::{self, note};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+/// All that a process which never touches CUDA pays for.
+extern "C" fn on_load() {
+    let _errno = thread::Errno::keep();
+    std::panic::set_hook(Box::new(|_| {}));
+    exec::prepare();
+    let supervisor = std::env::var(wire::SUPERVISOR_VARIABLE).ok().and_then(|pid| pid.parse().ok());
+    if supervisor == Some(std::os::unix::process::parent_id()) {
+        leave_note(note::LOADED, b"");
+    }
+}
+
+/// Appends a line to the supervisor's notes file. It does not allocate, so it is safe after `vfork`.
+fn leave_note(kind: &str, text: &[u8]) {
+    let Some(path) = exec::notes_path() else { return };
+    let parts = [kind.as_bytes(), b" ", &text[..text.len().min(500)], b"\n"]
+        .map(|part| libc::iovec { iov_base: part.as_ptr() as *mut c_void, iov_len: part.len() });
+    let flags = libc::O_WRONLY | libc::O_APPEND | libc::O_CLOEXEC | libc::O_NOFOLLOW;
+    // SAFETY: the path is a C string, the parts outlive the call, and the descriptor is ours alone.
+    unsafe {
+        let file = libc::open(CStr::as_ptr(path), flags);
+        if file >= 0 {
+            if libc::lseek(file, 0, libc::SEEK_END) < 1 << 20 {
+                libc::writev(file, parts.as_ptr(), 4);
+            }
+            libc::close(file);
+        }
+    }
+}

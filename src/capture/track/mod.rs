@@ -1,0 +1,284 @@
+//! Follows one process's ring, and keeps what could still matter in bounded memory.
+
+pub mod definitions;
+mod failures;
+mod graphs;
+mod hang;
+mod ledger;
+pub mod remains;
+mod streams;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::Arc;
+
+use definitions::{Definitions, RawStack};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::evidence::run::process::{Call, Crash, Fatal, Key, Process};
+use crate::evidence::run::work::{Action, Launch, Work};
+use crate::wire::event::{self, Event};
+use crate::wire::ring::Read;
+use crate::wire::shared::Shared;
+use crate::wire::{self, Hello};
+
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const MOST_CALL_PATHS: usize = 500_000;
+const MOST_LIBRARIES: usize = 4096;
+
+/// A recording whose stacks have yet to be given names.
+pub struct Snapshot {
+    pub process: Process,
+    pub stacks: BTreeMap<Key, Arc<RawStack>>,
+}
+
+pub struct Tracker {
+    shared: Shared,
+    position: u64,
+    /// The machine's clock when the run began.
+    epoch: u64,
+    /// Holds what is kept as it is; `snapshot` adds the rest.
+    process: Process,
+    definitions: Definitions,
+    streams: streams::Streams,
+    failures: failures::Failures,
+    graphs: graphs::Graphs,
+    ledger: ledger::Book,
+    waits: hang::Waits,
+    repeats: FxHashMap<(Key, Key), u64>,
+    apis: FxHashSet<Arc<str>>,
+    /// Records were lost, and no tick has been seen since.
+    just_lost: bool,
+    /// Something has happened since the last snapshot.
+    pub changed: bool,
+}
+
+impl Tracker {
+    pub fn new(shared: Shared, pid: u32, hello: Hello, epoch: u64) -> Self {
+        let variables: BTreeMap<String, String> = hello.variables.into_iter().collect();
+        let rank = RANK_VARIABLES.iter().find_map(|name| variables.get(*name)?.parse().ok());
+        let process = Process { pid, rank, variables, arguments: hello.arguments, forked_after_init: hello.forked_after_init, ..Process::default() };
+        let (definitions, streams, failures, graphs, ledger, waits, repeats, apis) = Default::default();
+        Self { shared, position: 0, epoch, process, definitions, streams, failures, graphs, ledger, waits, repeats, apis, just_lost: false, changed: true }
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    fn ms(&self, time: u64) -> u64 {
+        time.saturating_sub(self.epoch) / 1000
+    }
+
+    /// Reads all that is new, and says what share of the ring that was.
+    pub fn drain(&mut self) -> f64 {
+        // Read first: a breadcrumb is then never newer than the records that explain it.
+        let crumbs = self.streams.read_crumbs(self.shared.header());
+        let fatal = self.shared.header().fatal.load(Acquire);
+        let (start, head) = (self.position, self.shared.ring().head());
+        let mut record = Vec::new();
+        loop {
+            match self.shared.ring().read(&mut self.position, head, &mut record) {
+                Read::End => break,
+                Read::Lost => self.lose(),
+                Read::Record => match postcard::from_bytes(&record) {
+                    Ok(event) => self.apply(event),
+                    Err(_) => self.lose(),
+                },
+            }
+        }
+        if fatal != 0 && self.process.fatal.is_none() && self.position == head {
+            self.apply(Event::Poisoned { code: fatal, time: wire::now(), contexts: Vec::new() });
+        }
+        self.streams.apply_crumbs(crumbs);
+        self.process.launches = self.shared.header().launches.load(Relaxed);
+        self.process.abandoned = self.shared.header().gave_up.load(Relaxed) != 0;
+        self.changed |= head != start;
+        if self.definitions.is_full() {
+            self.collect_garbage();
+        }
+        head.saturating_sub(start) as f64 / self.shared.ring().capacity() as f64
+    }
+
+    fn lose(&mut self) {
+        (self.just_lost, self.process.lost_records) = (true, true);
+        self.ledger.incomplete = true;
+        self.graphs.distrust();
+        self.waits = hang::Waits::default();
+    }
+
+    fn apply(&mut self, event: Event<'_>) {
+        match event {
+            Event::Work(work) => {
+                let (stream, fenced, launch) = (work.stream, work.fenced, work.launch);
+                let mut work = self.work(&work.call, &work.action);
+                work.fenced = fenced;
+                if launch > 0 {
+                    self.process.launches = launch;
+                    self.ledger.saw_work();
+                    (work.launch, work.repeat) = (Some(launch), self.count(&work));
+                }
+                self.streams.submit(stream, work);
+            }
+            Event::Returned { number, tick, status, fenced } => {
+                if let Some(refused) = self.streams.returned(number, tick, status, fenced) {
+                    self.failures.note_refused(refused);
+                }
+            }
+            Event::Finished { stream, tick } => self.streams.finish(stream, tick),
+            Event::ContextFinished { context, tick } => self.streams.finish_context(context, tick),
+            Event::Blocked { call, stream, context } => {
+                let call = self.call(&call);
+                if call.api.ends_with("Synchronize") {
+                    self.ledger.saw_wait();
+                }
+                self.waits.block(call, stream, context);
+            }
+            Event::Unblocked { thread } => self.waits.unblock(thread),
+            Event::StillBusy { stream, time } => self.waits.still_busy(stream, self.ms(time)),
+            Event::Poisoned { code, time, contexts } if self.process.fatal.is_none() => {
+                let host_memory = remains::host_memory(&self.shared.header().maps_at_fatal.to_vec());
+                let dead = contexts.iter().map(|remains| remains.context).collect();
+                self.process.fatal = Some(Fatal { code, ms: self.ms(time), contexts: dead, host_memory });
+                self.process.hang = None;
+                contexts.iter().for_each(|remains| self.streams.freeze(remains));
+                self.ledger.freeze();
+                self.graphs.freeze();
+            }
+            Event::Poisoned { .. } => {}
+            Event::Failed(failure) => {
+                let call = self.call(&failure.call);
+                self.failures.add(call, *failure, &self.process, &self.ledger);
+            }
+            Event::Allocated { call, memory, address, size, device } => {
+                let call = self.call(&call);
+                self.ledger.allocate(call, memory, address, size, device);
+            }
+            Event::Freed { call, address, size } => {
+                let call = self.call(&call);
+                self.ledger.free(&call, address, size);
+            }
+            Event::Node { graph, call, action } => {
+                let node = self.work(&call, &action);
+                self.graphs.add_node(graph, node);
+            }
+            Event::CaptureEnded { .. } | Event::Instantiated { .. } | Event::GraphEdited { .. } | Event::GraphDestroyed(_) => {
+                self.graphs.apply(&event);
+            }
+            Event::Context { id, device } => {
+                if self.process.devices.len() >= 1024 && self.process.fatal.is_none() {
+                    self.process.devices.pop_first();
+                }
+                self.process.devices.insert(id, device);
+            }
+            Event::ContextEnded { id } => {
+                self.streams.end_context(id);
+                self.ledger.end_context(self.process.devices.get(&id).map(|device| device.ordinal));
+            }
+            Event::Driver { version } => self.process.driver_version = Some(version),
+            Event::Libraries { paths } => {
+                let known = &mut self.process.libraries;
+                let new: Vec<_> = paths.into_iter().filter(|path| !known.contains(path)).collect();
+                known.extend(new.into_iter().take(MOST_LIBRARIES.saturating_sub(known.len())));
+            }
+            Event::Gap { text } => self.process.gaps.push(text.to_owned()),
+            Event::Unrecorded { api, tick } => self.streams.unrecorded(api, tick),
+            definition => self.definitions.add(definition, self.position),
+        }
+    }
+
+    fn call(&mut self, call: &event::Call<'_>) -> Call {
+        if std::mem::take(&mut self.just_lost) {
+            self.streams.lost_before(call.tick);
+        }
+        let api = self.apis.get(call.api).cloned().unwrap_or_else(|| {
+            let api: Arc<str> = call.api.into();
+            self.apis.insert(api.clone());
+            api
+        });
+        let event::Call { tick, thread, native, python, backward, in_library, .. } = *call;
+        Call { api, tick, ms: self.ms(call.time), thread, native, python, backward, in_library }
+    }
+
+    fn work(&mut self, call: &event::Call<'_>, action: &event::Action<'_>) -> Work {
+        let action = match *action {
+            event::Action::Kernel { kernel, grid, block, shared, parameters, early } => {
+                Action::Kernel(Launch { kernel, grid, block, shared, parameters: parameters.to_vec(), early })
+            }
+            event::Action::Graph { executable } => Action::Graph { executable },
+            event::Action::Copy { to, from, bytes } => Action::Copy { to, from, bytes },
+            event::Action::Fill { to, bytes } => Action::Fill { to, bytes },
+            event::Action::Wait { on } => Action::Wait { on },
+            event::Action::Other => Action::Other,
+        };
+        Work { call: self.call(call), returned: None, fenced: false, launch: None, repeat: None, action }
+    }
+
+    /// Counts a launch among those of its kernel from its call path, while the count can be right.
+    fn count(&mut self, work: &Work) -> Option<u64> {
+        let call = &work.call;
+        let path = (if call.python == 0 { call.native ^ call.backward } else { call.python }, work.kernel().map_or(0, |launch| launch.kernel));
+        if self.process.lost_records || self.repeats.len() >= MOST_CALL_PATHS && !self.repeats.contains_key(&path) {
+            return None;
+        }
+        let count = self.repeats.entry(path).or_default();
+        *count += 1;
+        Some(*count)
+    }
+
+    fn collect_garbage(&mut self) {
+        let work = self.streams.all_work().chain(self.graphs.all_nodes()).chain(self.failures.all_work());
+        let mut used: FxHashSet<Key> = work.flat_map(|work| work.call.stacks().into_iter().chain(work.kernel().map(|launch| launch.kernel))).collect();
+        let calls = self.ledger.all_calls().chain(self.failures.all_calls()).chain(self.waits.all_calls());
+        used.extend(calls.flat_map(Call::stacks));
+        self.definitions.keep(&used, self.position.saturating_sub(self.shared.ring().capacity()));
+    }
+
+    /// Looks for a hang, or for the end of one. `timeout` and `now` are in milliseconds.
+    pub fn watch_for_hang(&mut self, timeout: u64, now: u64) {
+        if self.process.fatal.is_some() || self.process.abandoned {
+            return;
+        }
+        let hang = self.waits.check(&self.streams, timeout, now);
+        if let (Some(over), None) = (&self.process.hang, &hang) {
+            self.process.stalls.truncate(15);
+            self.process.stalls.push((over.since_ms, now));
+        }
+        self.changed |= hang.is_some() != self.process.hang.is_some();
+        self.process.hang = hang;
+    }
+
+    /// Time in which the process could not run counts towards no hang.
+    pub fn excuse(&mut self, now: u64) {
+        self.waits.excuse(now);
+    }
+
+    /// The process is gone. `signal` is the one that it is known to have died of.
+    pub fn end(&mut self, now: u64, signal: Option<i32>) {
+        self.drain();
+        (self.process.ended_ms, self.changed) = (Some(now), true);
+        let record = &self.shared.header().crash;
+        let (caught, ms) = (record.signal.load(Acquire) as i32, self.ms(record.time.load(Relaxed)));
+        // A handler of the program's may have jumped away and carried on.
+        if caught != 0 && (signal == Some(caught) || now.saturating_sub(ms) < 10_000) {
+            let (native, python) = remains::crash_stacks(record);
+            let (native, python) = (self.definitions.add_stack(1, native), self.definitions.add_stack(2, python));
+            let call = Call { ms, thread: record.thread.load(Relaxed), native, python, ..Call::default() };
+            self.process.crash = Some(Crash { signal: caught, address: record.address.load(Relaxed), call });
+        }
+    }
+
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.changed = false;
+        let mut process = self.process.clone();
+        self.streams.save(&mut process);
+        process.graphs = self.graphs.launched_by(&process.streams);
+        process.failures = self.failures.save();
+        process.ledger = self.ledger.save(&process);
+        let kernels = process.all_work().filter_map(Work::kernel).map(|launch| launch.kernel);
+        process.kernels = kernels.filter_map(|key| Some((key, self.definitions.kernel(key)?.clone()))).collect();
+        let keys = process.all_calls().flat_map(Call::stacks);
+        let stacks = keys.filter_map(|key| Some((key, self.definitions.stack(key)?))).collect();
+        Snapshot { process, stacks }
+    }
+}

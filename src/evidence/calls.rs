@@ -1,0 +1,58 @@
+//! The terms in which both the probe and a run folder describe calls. The probe compiles this file.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Library {
+    Driver,
+    Cudnn,
+    Cublas,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StreamKind {
+    /// The default stream, which waits for every blocking stream of its context, and they for it.
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Memory {
+    Device,
+    /// Allocated and freed in stream order.
+    Pooled,
+    /// Mapped with the virtual-memory calls.
+    Mapped,
+    Managed,
+    Pinned,
+}
+
+/// What a cuDNN or cuBLASLt descriptor was set to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// The library's own number for the element type.
+    pub data_type: u32,
+    pub dimensions: Vec<i64>,
+    pub strides: Vec<i64>,
+}
+
+/// A GPU as the driver describes it to one process. Zero and empty mean unknown.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub ordinal: u32,
+    pub name: String,
+    pub bus_id: String,
+    /// 90 for compute capability 9.0.
+    pub capability: u32,
+    pub memory: u64,
+    pub max_threads: u32,
+    pub max_block: [u32; 3],
+    pub max_grid: [u32; 3],
+    pub max_shared: u32,
+    /// Under MPS, another process's fault can kill this one's work.
+    pub shared_by_mps: bool,
+}

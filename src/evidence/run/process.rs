@@ -1,0 +1,187 @@
+//! What was recorded of one process.
+//!
+//! Times are milliseconds since the run began. A *tick* orders the calls of one process: a call
+//! takes one as it begins, and a call that submits work takes another as it returns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{Holder, Ledger};
+use super::work::{Graph, Stream, Work};
+use crate::evidence::calls::{Device, Library, Shape};
+use crate::evidence::fatbin::Target;
+use crate::report::Frame;
+
+/// Names a stack or a kernel within one process. Zero means none.
+pub type Key = u64;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub arguments: Vec<String>,
+    /// The variables that decide which libraries load.
+    pub variables: BTreeMap<String, String>,
+    pub rank: Option<u32>,
+    pub forked_after_init: bool,
+    /// None if it was still running when this was saved.
+    pub ended_ms: Option<u64>,
+    pub driver_version: Option<u32>,
+    pub launches: u64,
+    pub libraries: Vec<String>,
+    /// By context.
+    pub devices: BTreeMap<u32, Device>,
+    /// Those with unfinished work.
+    pub streams: Vec<Stream>,
+    /// The work that finished last, oldest first.
+    pub finished: Vec<Work>,
+    /// The last launch that finished, of each kernel that has unfinished ones.
+    pub last_good: Vec<Work>,
+    /// The graphs that unfinished work launched.
+    pub graphs: Vec<Graph>,
+    pub fatal: Option<Fatal>,
+    /// In the order in which each last happened.
+    pub failures: Vec<Failure>,
+    pub hang: Option<Hang>,
+    /// The start and end of each hang that it got over.
+    pub stalls: Vec<(u64, u64)>,
+    pub crash: Option<Crash>,
+    pub ledger: Ledger,
+    /// Calls that submitted work which was not recorded and may be unfinished.
+    pub unrecorded: Vec<String>,
+    /// Records were lost at some time, so counts may be short.
+    pub lost_records: bool,
+    /// The probe stopped recording.
+    pub abandoned: bool,
+    /// What the probe could not record, in words.
+    pub gaps: Vec<String>,
+    pub kernels: BTreeMap<Key, Kernel>,
+    /// Indices into `frames`, innermost first.
+    pub stacks: BTreeMap<Key, Vec<usize>>,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    pub api: Arc<str>,
+    pub tick: u64,
+    pub ms: u64,
+    pub thread: u32,
+    pub native: Key,
+    pub python: Key,
+    /// The Python stack of the thread that waits for this backward pass.
+    pub backward: Key,
+    /// cuDNN or cuBLAS made the call.
+    pub in_library: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Kernel {
+    pub name: String,
+    /// Each parameter's offset and size.
+    pub parameters: Vec<(u32, u32)>,
+}
+
+/// The first error that killed a context.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fatal {
+    pub code: u32,
+    pub ms: u64,
+    pub contexts: Vec<u32>,
+    /// The process's ordinary host memory at that moment, as start and end addresses.
+    pub host_memory: Vec<(u64, u64)>,
+}
+
+/// A call that failed, or several from one place with one code.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Failure {
+    /// The last of them.
+    pub call: Call,
+    pub count: u64,
+    pub library: Library,
+    pub code: u32,
+    /// How many launches the process had made by then.
+    pub launches: u64,
+    /// It came after the fatal error.
+    pub echo: bool,
+    /// The work that it was to submit.
+    pub work: Option<Work>,
+    pub device: Option<u32>,
+    /// Integer and pointer arguments. Past the function's last they mean nothing.
+    pub arguments: Vec<u64>,
+    /// The tensors behind arguments, by the argument's position.
+    pub shapes: Vec<(u32, Shape)>,
+    /// What the library or driver logged during the call.
+    pub reason: String,
+    /// The GPU code in an image that did not load.
+    pub targets: Vec<Target>,
+    pub thread_limit: Option<u32>,
+    /// For a failure that may be for want of memory: the card's free bytes, the bytes that the
+    /// process held on it, and who held the most.
+    pub free_memory: Option<u64>,
+    pub held: u64,
+    pub holders: Vec<Holder>,
+}
+
+/// The GPU finished nothing for this process for a long time, though it had work.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hang {
+    pub since_ms: u64,
+    pub noticed_ms: u64,
+    /// The streams that certainly had unfinished work. Empty if only their context is known.
+    pub streams: Vec<u64>,
+    /// The calls in which threads were waiting for the GPU.
+    pub waiting: Vec<Call>,
+}
+
+/// The process died of a signal that it caused itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Crash {
+    pub signal: i32,
+    pub address: u64,
+    pub call: Call,
+}
+
+impl Process {
+    /// The frames of one stack, innermost first.
+    pub fn stack(&self, key: Key) -> Vec<Frame> {
+        let indices = self.stacks.get(&key).into_iter().flatten();
+        indices.filter_map(|&index| self.frames.get(index).cloned()).collect()
+    }
+
+    /// Every piece of work in the recording.
+    pub fn all_work(&self) -> impl Iterator<Item = &Work> {
+        let unfinished = self.streams.iter().flat_map(|stream| &stream.unfinished);
+        let nodes = self.graphs.iter().flat_map(|graph| graph.nodes.iter());
+        let failed = self.failures.iter().filter_map(|failure| failure.work.as_ref());
+        unfinished.chain(nodes).chain(failed).chain(&self.finished).chain(&self.last_good)
+    }
+
+    /// Every call in the recording.
+    pub fn all_calls(&self) -> impl Iterator<Item = &Call> {
+        let holders = self.failures.iter().flat_map(|failure| &failure.holders).chain(&self.ledger.holders);
+        let regions = self.ledger.regions.iter().flat_map(|region| [Some(&region.allocated), region.freed.as_ref()]);
+        self.all_work()
+            .map(|work| &work.call)
+            .chain(self.failures.iter().map(|failure| &failure.call))
+            .chain(holders.map(|holder| &holder.call))
+            .chain(regions.flatten())
+            .chain(self.hang.iter().flat_map(|hang| &hang.waiting))
+            .chain(self.crash.iter().map(|crash| &crash.call))
+    }
+
+    /// Whether anything happened that could explain a failure.
+    pub fn is_eventful(&self) -> bool {
+        self.fatal.is_some() || self.hang.is_some() || self.crash.is_some() || self.abandoned
+    }
+}
+
+impl Call {
+    pub fn stacks(&self) -> [Key; 3] {
+        [self.native, self.python, self.backward]
+    }
+}

@@ -1,0 +1,116 @@
+//! Work that was given to the GPU.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::process::{Call, Key};
+use crate::evidence::calls::StreamKind;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stream {
+    pub id: u64,
+    /// Its place among the process's streams, in order of first use.
+    pub ordinal: u32,
+    pub kind: StreamKind,
+    pub context: u32,
+    /// The last breadcrumb: the tick of the latest work that the stream is known to have reached.
+    pub reached: u64,
+    /// The oldest work that is not known to be finished, in order.
+    pub unfinished: Vec<Work>,
+    /// How much more is queued behind that.
+    pub queued: u64,
+    /// Unfinished work may be missing from the list, because records were lost.
+    pub incomplete: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Work {
+    pub call: Call,
+    /// The tick at which the call returned.
+    pub returned: Option<u64>,
+    /// A breadcrumb went before it, so it has not started unless the stream has reached it.
+    pub fenced: bool,
+    /// Which kernel or graph launch of the process it was.
+    pub launch: Option<u64>,
+    /// Which launch of this kernel from this call path it was.
+    pub repeat: Option<u64>,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Kernel(Launch),
+    Graph { executable: u64 },
+    /// Zero where the call describes its memory in another way.
+    Copy { to: u64, from: u64, bytes: u64 },
+    Fill { to: u64, bytes: u64 },
+    /// A wait for what another stream was given before a tick.
+    Wait { on: Option<(u64, u64)> },
+    /// Work that cannot fault.
+    Other,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub kernel: Key,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
+    #[serde(with = "hex")]
+    pub parameters: Vec<u8>,
+    /// A programmatic dependent launch, which may start before the kernel ahead of it ends.
+    pub early: bool,
+}
+
+/// An instantiated CUDA graph. Each node's call is the one that captured or added it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Graph {
+    pub executable: u64,
+    pub nodes: Arc<Vec<Work>>,
+    /// The program changed it in ways that were not recorded, so `nodes` may be out of date.
+    pub edited: bool,
+}
+
+impl Work {
+    pub fn kernel(&self) -> Option<&Launch> {
+        match &self.action {
+            Action::Kernel(launch) => Some(launch),
+            _ => None,
+        }
+    }
+
+    /// Whether the call had returned before this tick, so that the work was ahead in its stream.
+    pub fn precedes(&self, tick: u64) -> bool {
+        self.returned.is_some_and(|returned| returned < tick)
+    }
+
+    /// Everything in it that could be an address, with a kernel parameter's byte offset.
+    pub fn words(&self) -> Vec<(usize, u64)> {
+        match &self.action {
+            Action::Kernel(launch) => {
+                let words = launch.parameters.as_chunks::<8>().0.iter();
+                words.enumerate().map(|(index, word)| (8 * index, u64::from_le_bytes(*word))).collect()
+            }
+            Action::Copy { to, from, .. } => vec![(0, *to), (8, *from)],
+            Action::Fill { to, .. } => vec![(0, *to)],
+            _ => Vec::new(),
+        }
+    }
+}
+
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        serializer.serialize_str(&digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let byte = |at: usize| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+        (0..text.len()).step_by(2).map(byte).collect::<Option<_>>().ok_or_else(|| Error::custom("expected hex digits"))
+    }
+}
