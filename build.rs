@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, process::Command};
 
 fn main() {
-    for path in ["build.rs", "probes", "Cargo.toml", "src/evidence/calls.rs", "src/evidence/fatbin.rs"] {
+    for path in
+        ["build.rs", "probes", "Cargo.toml", "src/evidence/calls.rs", "src/evidence/fatbin.rs"]
+    {
         println!("cargo::rerun-if-changed={path}");
     }
     println!("cargo::rustc-check-cfg=cfg(has_probe)");
@@ -46,8 +48,13 @@ fn main() {
 
 /// Lists the functions that the probe exports: the first word of each line in `probes/calls`.
 fn write_exports(out: &Path) {
-    let lists = [include_str!("probes/calls/driver.txt"), include_str!("probes/calls/libraries.txt")];
-    let mut names: Vec<&str> = lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split(' ').next()).collect();
+    let lists =
+        [include_str!("probes/calls/driver.txt"), include_str!("probes/calls/libraries.txt")];
+    let mut names: Vec<&str> = lists
+        .iter()
+        .flat_map(|list| list.lines())
+        .filter_map(|line| line.split(' ').next())
+        .collect();
     names.sort_unstable();
     let source = format!("exports!({});", names.join(" "));
     fs::write(out.join("exports.rs"), source).expect("the build folder is not writable");

@@ -87,16 +87,27 @@ fn start() -> Result<Shared, String> {
     // Taking the page faults now keeps them off the first hundred thousand launches.
     shared.ring().words.iter().step_by(512).for_each(|word| word.store(0, Relaxed));
 
-    let text = |text: std::ffi::OsString| text.to_string_lossy().chars().take(HELLO_TEXT_LIMIT).collect::<String>();
-    let wanted = |name: &str| name.ends_with("RANK") || name == "SLURM_PROCID" || VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start));
+    let text = |text: std::ffi::OsString| {
+        text.to_string_lossy().chars().take(HELLO_TEXT_LIMIT).collect::<String>()
+    };
+    let wanted = |name: &str| {
+        name.ends_with("RANK")
+            || name == "SLURM_PROCID"
+            || VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start))
+    };
     let hello = Hello {
         version: wire::VERSION,
         arguments: std::env::args_os().take(8).map(text).collect(),
-        variables: std::env::vars_os().map(|(name, value)| (text(name), text(value))).filter(|(name, _)| wanted(name)).take(64).collect(),
+        variables: std::env::vars_os()
+            .map(|(name, value)| (text(name), text(value)))
+            .filter(|(name, _)| wanted(name))
+            .take(64)
+            .collect(),
         forked_after_init,
     };
     let message = postcard::to_allocvec(&hello).map_err(|error| error.to_string())?;
-    send(&socket, &message, &file).map_err(|error| format!("it could not reach gpudiag: {error}"))?;
+    send(&socket, &message, &file)
+        .map_err(|error| format!("it could not reach gpudiag: {error}"))?;
     Ok(shared)
 }
 
@@ -120,7 +131,8 @@ fn reserve(size: usize) -> io::Result<File> {
     }
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string. Old versions of glibc have no wrapper for this call.
-    let file = owned(unsafe { libc::syscall(libc::SYS_memfd_create, c"gpudiag".as_ptr(), flags) } as i32)?;
+    let file =
+        owned(unsafe { libc::syscall(libc::SYS_memfd_create, c"gpudiag".as_ptr(), flags) } as i32)?;
     let file = File::from(file);
     file.set_len(size as u64)?;
     // SAFETY: the descriptor is ours.
@@ -128,13 +140,16 @@ fn reserve(size: usize) -> io::Result<File> {
     // SAFETY: as above.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) };
     match reserved {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOMEM)) => Err(error),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::ENOMEM)) => {
+            Err(error)
+        }
         _ => Ok(file),
     }
 }
 
 fn connect() -> io::Result<OwnedFd> {
-    let name = std::env::var(wire::SOCKET_VARIABLE).map_err(|_| io::Error::other(format!("{} is not set", wire::SOCKET_VARIABLE)))?;
+    let name = std::env::var(wire::SOCKET_VARIABLE)
+        .map_err(|_| io::Error::other(format!("{} is not set", wire::SOCKET_VARIABLE)))?;
     let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
     for (to, from) in address.sun_path[1..].iter_mut().zip(name.bytes()) {
         *to = from as _;
@@ -152,7 +167,10 @@ fn send(socket: &OwnedFd, message: &[u8], file: &File) -> io::Result<()> {
     #[repr(C)]
     struct Rights(libc::cmsghdr, i32);
     let cmsg_len = size_of::<libc::cmsghdr>() + size_of::<i32>();
-    let mut rights = Rights(libc::cmsghdr { cmsg_len, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS }, file.as_raw_fd());
+    let mut rights = Rights(
+        libc::cmsghdr { cmsg_len, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS },
+        file.as_raw_fd(),
+    );
     let mut part = super::peek::range(message.as_ptr() as u64, message.len());
     let header = libc::msghdr {
         msg_name: std::ptr::null_mut(),

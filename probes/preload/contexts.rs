@@ -7,9 +7,9 @@ use super::recorder::Recorder;
 use super::roles::Ending;
 use super::streams::{Context, Crumbs, Slot};
 use crate::evidence::calls::StreamKind;
+use crate::wire;
 use crate::wire::event::Event;
 use crate::wire::shared::{Page, SLOTS};
-use crate::wire;
 
 /// Makes sure that the table has the stream, with a slot if one can be had now.
 #[cold]
@@ -43,7 +43,9 @@ fn introduce(recorder: &Recorder, driver: &Driver, handle: Handle) -> u32 {
 fn set_up_crumbs(recorder: &Recorder, driver: &Driver, id: u32) -> Status {
     let page = {
         let state = &mut *recorder.lock();
-        let Some(context) = state.streams.context(id).filter(|context| !context.tried) else { return Ok(()) };
+        let Some(context) = state.streams.context(id).filter(|context| !context.tried) else {
+            return Ok(());
+        };
         context.tried = true;
         let Some(page) = context.page else {
             state.log.gap("breadcrumbs in some contexts: there were too many at once");
@@ -51,9 +53,9 @@ fn set_up_crumbs(recorder: &Recorder, driver: &Driver, id: u32) -> Status {
         };
         state.streams.page(page)
     };
-    let made = driver
-        .share(page as *const Page as u64, size_of::<Page>())
-        .and_then(|address| Ok(Crumbs { address, side: driver.create_stream()?, side_owner: 0, side_last: (0, 0) }));
+    let made = driver.share(page as *const Page as u64, size_of::<Page>()).and_then(|address| {
+        Ok(Crumbs { address, side: driver.create_stream()?, side_owner: 0, side_last: (0, 0) })
+    });
     let state = &mut *recorder.lock();
     match (made, state.streams.context(id)) {
         (Ok(crumbs), Some(context)) => context.crumbs = Some(crumbs),
@@ -65,10 +67,15 @@ fn set_up_crumbs(recorder: &Recorder, driver: &Driver, id: u32) -> Status {
 }
 
 fn assign_slot(recorder: &Recorder, driver: &Driver, context: u32, id: u64) -> Status {
-    let fresh = recorder.lock().streams.context(context).filter(|context| usize::from(context.slots_made) < SLOTS).map(|context| {
-        context.slots_made += 1;
-        context.slots_made - 1
-    });
+    let fresh = recorder
+        .lock()
+        .streams
+        .context(context)
+        .filter(|context| usize::from(context.slots_made) < SLOTS)
+        .map(|context| {
+            context.slots_made += 1;
+            context.slots_made - 1
+        });
     let reclaim = || recorder.lock().streams.reclaim_slot(context);
     let slot = match fresh {
         Some(index) => driver.create_event().map(|event| Some(Slot { index, event })),
@@ -101,7 +108,9 @@ pub fn end(call: &Invocation<'_>, driver: &Driver, ending: Ending, status: u32) 
         Ending::Destroy => context.handle == handle,
         _ => context.device == device && !state.created_contexts.contains(&context.handle),
     };
-    for id in state.streams.contexts.iter().filter(is_ended).map(|context| context.id).collect::<Vec<_>>() {
+    for id in
+        state.streams.contexts.iter().filter(is_ended).map(|context| context.id).collect::<Vec<_>>()
+    {
         state.streams.end_context(&mut state.log, id);
     }
     state.kernels.forget();

@@ -9,16 +9,21 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::python::frames::{CODE_BYTES, Checked};
 use super::recorder::Recorder;
 use super::{attach, peek, thread};
-use crate::wire::{self, shared::{Buffer, MAPS_BYTES}};
+use crate::wire::{
+    self,
+    shared::{Buffer, MAPS_BYTES},
+};
 
-const SIGNALS: [c_int; 5] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
+const SIGNALS: [c_int; 5] =
+    [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
 struct Guarded<T>(UnsafeCell<T>);
 // SAFETY: `PREVIOUS` is written once, before the handler is installed, and only the thread that
 // wins `SAVING` uses `SCRATCH`.
 unsafe impl<T> Sync for Guarded<T> {}
 
-static PREVIOUS: Guarded<[MaybeUninit<libc::sigaction>; 5]> = Guarded(UnsafeCell::new([MaybeUninit::zeroed(); 5]));
+static PREVIOUS: Guarded<[MaybeUninit<libc::sigaction>; 5]> =
+    Guarded(UnsafeCell::new([MaybeUninit::zeroed(); 5]));
 static SCRATCH: Guarded<[u8; CODE_BYTES]> = Guarded(UnsafeCell::new([0; CODE_BYTES]));
 static SAVING: AtomicBool = AtomicBool::new(false);
 
@@ -51,7 +56,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
     // previous handler gets what it would have got.
     unsafe {
         let context = context.cast::<libc::ucontext_t>();
-        if let (Some(recorder), Some(info), Some(context)) = (attach::current(), info.as_ref(), context.as_ref())
+        if let (Some(recorder), Some(info), Some(context)) =
+            (attach::current(), info.as_ref(), context.as_ref())
             && !SAVING.swap(true, Acquire)
         {
             let address = if info.si_code > 0 { info.si_addr() as u64 } else { 0 };
@@ -103,13 +109,18 @@ fn save(recorder: &Recorder, signal: c_int, address: u64, registers: &[i64], scr
         part
     });
     save_maps(&crash.maps);
-    let python = recorder.interpreter.as_ref().and_then(|python| Some((python, python.thread_state()?)));
+    let python =
+        recorder.interpreter.as_ref().and_then(|python| Some((python, python.thread_state()?)));
     let mut frames = python.into_iter().flat_map(|(python, state)| {
-        python.frames(&Checked, state).filter_map(|(code, offset)| Some((python.parts(&Checked, code)?, offset)))
+        python
+            .frames(&Checked, state)
+            .filter_map(|(code, offset)| Some((python.parts(&Checked, code)?, offset)))
     });
     fill(&crash.python, |room| {
         let (parts, offset) = frames.next()?;
-        postcard::to_slice(&(parts.read(&Checked, scratch)?, offset), room).ok().map(|record| record.len())
+        postcard::to_slice(&(parts.read(&Checked, scratch)?, offset), room)
+            .ok()
+            .map(|record| record.len())
     });
     crash.signal.store(signal as u32, Release);
 }
@@ -118,13 +129,18 @@ pub fn save_maps(buffer: &Buffer<MAPS_BYTES>) {
     // SAFETY: the path is a C string, each read stays within `room`, and the descriptor is ours.
     unsafe {
         let maps = libc::open(c"/proc/self/maps".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
-        fill(buffer, |room| usize::try_from(libc::read(maps, room.as_mut_ptr().cast(), room.len())).ok());
+        fill(buffer, |room| {
+            usize::try_from(libc::read(maps, room.as_mut_ptr().cast(), room.len())).ok()
+        });
         libc::close(maps);
     }
 }
 
 /// Lets `append` add to the buffer until it adds nothing.
-fn fill<const SIZE: usize>(buffer: &Buffer<SIZE>, mut append: impl FnMut(&mut [u8]) -> Option<usize>) {
+fn fill<const SIZE: usize>(
+    buffer: &Buffer<SIZE>,
+    mut append: impl FnMut(&mut [u8]) -> Option<usize>,
+) {
     // SAFETY: atomics allow writes through a shared reference. One thread fills a buffer, holding
     // `SAVING` or the recorder's lock, and the supervisor reads it only after it is told to.
     let bytes = unsafe { std::slice::from_raw_parts_mut(buffer.bytes.as_ptr() as *mut u8, SIZE) };

@@ -82,7 +82,9 @@ fn call<const N: usize>(function: Option<usize>, arguments: [u64; N]) -> Status 
     let [a, b, c, d, e, f] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
     // SAFETY: each method below passes what cuda.h asks for, all of it in integer registers, with
     // handles that the program is using in the same call or that the probe made in a live context.
-    match unsafe { std::mem::transmute::<usize, Function>(function.ok_or(MISSING)?)(a, b, c, d, e, f) } {
+    match unsafe {
+        std::mem::transmute::<usize, Function>(function.ok_or(MISSING)?)(a, b, c, d, e, f)
+    } {
         0 => Ok(()),
         code => Err(code),
     }
@@ -120,12 +122,15 @@ impl Driver {
 
     pub fn primary_is_active(&self, device: u32) -> bool {
         let mut flags = 0u32;
-        ask::<u32>(|out| call(self.primary_state, [device.into(), &raw mut flags as u64, out])) == Ok(1)
+        ask::<u32>(|out| call(self.primary_state, [device.into(), &raw mut flags as u64, out]))
+            == Ok(1)
     }
 
     pub fn describe(&self, ordinal: u32) -> Device {
         let (device, version) = (u64::from(ordinal), self.version());
-        let attribute = |which: u64| ask(|out| call(self.device_attribute, [out, which, device])).unwrap_or(0u32);
+        let attribute = |which: u64| {
+            ask(|out| call(self.device_attribute, [out, which, device])).unwrap_or(0u32)
+        };
         let text = |function| {
             let mut buffer = [0u8; 128];
             let _ = call(function, [buffer.as_mut_ptr() as u64, 127, device]);
@@ -191,7 +196,9 @@ impl Driver {
 
     pub fn capture_id(&self, stream: Handle) -> Option<u64> {
         let mut status = 0u32;
-        ask(|out| call(self.capture_info, [stream, &raw mut status as u64, out])).ok().filter(|_| status == 1)
+        ask(|out| call(self.capture_info, [stream, &raw mut status as u64, out]))
+            .ok()
+            .filter(|_| status == 1)
     }
 
     pub fn create_event(&self) -> Status<Handle> {
@@ -217,12 +224,16 @@ impl Driver {
 
     /// A kernel's name and each parameter's offset and size. Launches take two kinds of handle.
     pub fn describe_kernel(&self, kernel: Handle) -> (Option<String>, Vec<(u32, u32)>) {
-        let kinds = [(self.function_name, self.function_parameter), (self.kernel_name, self.kernel_parameter)];
+        let kinds = [
+            (self.function_name, self.function_parameter),
+            (self.kernel_name, self.kernel_parameter),
+        ];
         for (name, parameter) in kinds {
             let Ok(name) = ask(|out| call(name, [out, kernel])) else { continue };
             let parameters = (0..8192).map_while(|index| {
                 let mut size = 0u64;
-                let offset: u64 = ask(|out| call(parameter, [kernel, index, out, &raw mut size as u64])).ok()?;
+                let offset: u64 =
+                    ask(|out| call(parameter, [kernel, index, out, &raw mut size as u64])).ok()?;
                 Some((offset as u32, size as u32))
             });
             return (Some(peek::argument_text(name)), parameters.collect());

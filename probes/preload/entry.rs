@@ -26,7 +26,11 @@ pub struct Frame {
 
 impl Frame {
     pub fn caller(&self) -> Registers {
-        Registers { pc: self.return_address, sp: self as *const Self as u64 + size_of::<Self>() as u64, bp: self.bp }
+        Registers {
+            pc: self.return_address,
+            sp: self as *const Self as u64 + size_of::<Self>() as u64,
+            bp: self.bp,
+        }
     }
 }
 
@@ -49,7 +53,8 @@ impl<'a> Arguments<'a> {
         let last = start + 8 * STACK_WORDS as u64 - 1;
         let mapped = (start - 8) / 4096 == last / 4096 || thread.stack_above(start).contains(&last);
         // A coroutine's stack can end a few words above its first frame.
-        let ends_early = !mapped && peek::word(last & !7).is_none() && peek::word(start - 8).is_some();
+        let ends_early =
+            !mapped && peek::word(last & !7).is_none() && peek::word(start - 8).is_some();
         let count = if ends_early { ((last & !4095) - start) as usize / 8 } else { STACK_WORDS };
         let mut stack = StackWords([0; STACK_WORDS]);
         // SAFETY: those words are mapped, as checked above, and are only copied.
@@ -72,10 +77,15 @@ impl<'a> Arguments<'a> {
         type Any = unsafe extern "C-unwind" fn(
             u64, u64, u64, u64, u64, u64, f64, f64, f64, f64, f64, f64, f64, f64, StackWords,
         ) -> u64;
-        let ([a, b, c, d, e, f], [s, t, u, v, w, x, y, z]) = (self.frame.integers, self.frame.floats);
+        let ([a, b, c, d, e, f], [s, t, u, v, w, x, y, z]) =
+            (self.frame.integers, self.frame.floats);
         // SAFETY: this is the function that the program called, and it finds each argument where
         // the program put it. The System V ABI lets a callee ignore the surplus.
-        unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, s, t, u, v, w, x, y, z, self.stack) }
+        unsafe {
+            std::mem::transmute::<usize, Any>(function)(
+                a, b, c, d, e, f, s, t, u, v, w, x, y, z, self.stack,
+            )
+        }
     }
 }
 

@@ -25,7 +25,9 @@ unsafe extern "C" {
 
 pub fn prepare() {
     let _ = REAL.set(NAMES.map(loader::find_next));
-    if let Some(Ok(path)) = std::env::var_os(wire::NOTES_VARIABLE).map(|path| CString::new(path.into_vec())) {
+    if let Some(Ok(path)) =
+        std::env::var_os(wire::NOTES_VARIABLE).map(|path| CString::new(path.into_vec()))
+    {
         let _ = NOTES.set(path);
     }
 }
@@ -49,13 +51,18 @@ fn inspect(function: usize, program: *const c_char, mut variables: Strings) -> O
         while !variables.is_null() && !(*variables).is_null() {
             let variable = CStr::from_ptr(*variables).to_str().unwrap_or_default();
             preloaded |= variable.starts_with("LD_PRELOAD=") && variable.contains(wire::PROBE_NAME);
-            reachable |= variable.starts_with(wire::SOCKET_VARIABLE);
+            // Another gpudiag further down takes the recordings for itself.
+            let notes =
+                variable.strip_prefix(wire::NOTES_VARIABLE).and_then(|rest| rest.strip_prefix('='));
+            reachable |=
+                notes.is_some() && notes == notes_path().and_then(|path| path.to_str().ok());
             variables = variables.add(1);
         }
         libc::stat(program, status.as_mut_ptr());
         (CStr::from_ptr(program), status.assume_init().st_mode)
     };
-    let privileged = mode & libc::S_IFMT == libc::S_IFREG && mode & (libc::S_ISUID | libc::S_ISGID) != 0;
+    let privileged =
+        mode & libc::S_IFMT == libc::S_IFREG && mode & (libc::S_ISUID | libc::S_ISGID) != 0;
     if privileged || !preloaded || !reachable {
         super::leave_note(note::ESCAPED, loader::file_name(program));
     }
@@ -96,10 +103,21 @@ extern "C" fn execvp(program: *const c_char, arguments: Strings) -> c_int {
 macro_rules! spawn {
     ($name:ident, $function:expr) => {
         #[unsafe(no_mangle)]
-        extern "C" fn $name(pid: usize, program: *const c_char, actions: usize, options: usize, arguments: Strings, variables: Strings) -> c_int {
+        extern "C" fn $name(
+            pid: usize,
+            program: *const c_char,
+            actions: usize,
+            options: usize,
+            arguments: Strings,
+            variables: Strings,
+        ) -> c_int {
             let Some(real) = inspect($function, program, variables) else { return libc::ENOSYS };
             // SAFETY: the real function gets the caller's own arguments.
-            unsafe { std::mem::transmute::<usize, Spawn>(real)(pid, program, actions, options, arguments, variables) }
+            unsafe {
+                std::mem::transmute::<usize, Spawn>(real)(
+                    pid, program, actions, options, arguments, variables,
+                )
+            }
         }
     };
 }

@@ -31,12 +31,20 @@ pub enum Fence {
 }
 
 pub fn has_spare_queue() -> bool {
-    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse::<u32>().ok());
+    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS")
+        .ok()
+        .and_then(|text| text.trim().parse::<u32>().ok());
     queues.is_none_or(|queues| queues >= QUEUES_FOR_SIDE_STREAM)
 }
 
 /// Decides on the breadcrumb for work `number`, whose caller has the stream to itself.
-pub fn plan(recorder: &Recorder, streams: &mut Streams, id: u64, number: u64, need: Need) -> Option<Fence> {
+pub fn plan(
+    recorder: &Recorder,
+    streams: &mut Streams,
+    id: u64,
+    number: u64,
+    need: Need,
+) -> Option<Fence> {
     let (stream, context) = streams.stream_and_context(id)?;
     let slot = stream.slot.filter(|_| need != Need::Never && !stream.refused)?;
     let implicit_waits = stream.kind != StreamKind::NonBlocking && context.entangled > 1;
@@ -53,7 +61,12 @@ pub fn plan(recorder: &Recorder, streams: &mut Streams, id: u64, number: u64, ne
     if recorder.spare_queue && (crumbs.side_owner == id || drained()) {
         crumbs.side_owner = id;
         crumbs.side_last = (slot.index, number);
-        return Some(Fence::Side { address: cell, side: crumbs.side, event: slot.event, record: !event_will_do });
+        return Some(Fence::Side {
+            address: cell,
+            side: crumbs.side,
+            event: slot.event,
+            record: !event_will_do,
+        });
     }
     (need == Need::Always).then_some(Fence::Inline { address: cell + 8 })
 }
@@ -77,16 +90,24 @@ impl Fence {
 /// with its stream and the tick that it covers.
 pub fn open_events(streams: &Streams, context: u32) -> Vec<(u64, u64, Handle)> {
     let open = streams.by_id.iter().filter(|(_, stream)| stream.context == context);
-    let mut events: Vec<_> = open.filter_map(|(&id, stream)| Some((stream.covered, id, stream.open_event()?))).collect();
+    let mut events: Vec<_> =
+        open.filter_map(|(&id, stream)| Some((stream.covered, id, stream.open_event()?))).collect();
     events.sort_unstable();
     events
 }
 
 /// Finds out whether the last work of up to `most` streams has finished.
-pub fn poll(recorder: &Recorder, driver: &Driver, context: u32, except: Option<u64>, most: usize) -> Status {
+pub fn poll(
+    recorder: &Recorder,
+    driver: &Driver,
+    context: u32,
+    except: Option<u64>,
+    most: usize,
+) -> Status {
     let Some(_no_capture) = recorder.captures.enter() else { return Ok(()) };
     let events = open_events(&recorder.lock().streams, context);
-    for (tick, id, event) in events.into_iter().filter(|&(_, id, _)| Some(id) != except).take(most) {
+    for (tick, id, event) in events.into_iter().filter(|&(_, id, _)| Some(id) != except).take(most)
+    {
         match driver.query_event(event) {
             Ok(()) => recorder.finished(id, tick),
             Err(NOT_READY) => {}

@@ -34,7 +34,13 @@ impl Hook {
             () => Library::Driver,
         };
         if library != Library::Driver {
-            return Self { real, name: symbol.into(), library, role: Role::Library(calls::library::role(symbol)), per_thread: false };
+            return Self {
+                real,
+                name: symbol.into(),
+                library,
+                role: Role::Library(calls::library::role(symbol)),
+                per_thread: false,
+            };
         }
         let plain = symbol.trim_end_matches("_ptsz").trim_end_matches("_ptds");
         let (name, revision) = plain
@@ -62,7 +68,10 @@ pub fn install(hook: Hook) -> usize {
     let index = USED.fetch_add(1, Relaxed);
     if index >= THUNKS {
         if index == THUNKS {
-            super::leave_note(crate::wire::note::FAILED, b"it looked up more functions than the probe can wrap");
+            super::leave_note(
+                crate::wire::note::FAILED,
+                b"it looked up more functions than the probe can wrap",
+            );
         }
         return hook.real;
     }
@@ -97,7 +106,8 @@ impl Export {
     fn hook_for(&self, caller: u64) -> Option<&'static Hook> {
         let unloads = loader::UNLOADS.load(Relaxed);
         // SAFETY: the list holds only null and leaked boxes.
-        let first = unsafe { self.bindings.load(Acquire).as_ref() }.filter(|binding| binding.unloads == unloads);
+        let first = unsafe { self.bindings.load(Acquire).as_ref() }
+            .filter(|binding| binding.unloads == unloads);
         let mut known = std::iter::successors(first, |binding| binding.next);
         if let Some(binding) = known.find(|binding| binding.callers.contains(&caller)) {
             return Some(&binding.hook);
@@ -105,7 +115,8 @@ impl Export {
         let _errno = thread::Errno::keep();
         let name = CStr::from_bytes_with_nul(self.name.as_bytes()).ok()?;
         let module = loader::locate(caller as usize);
-        let real = lookup::visible_to(module.as_ref().map(|(path, _)| &**path), name).or_else(|| lookup::anywhere(name))?;
+        let real = lookup::visible_to(module.as_ref().map(|(path, _)| &**path), name)
+            .or_else(|| lookup::anywhere(name))?;
         let callers = module.map_or(caller..caller + 1, |(_, segment)| segment);
         let hook = Hook::for_symbol(name.to_str().ok()?, real);
         let binding = Box::leak(Box::new(Binding { callers, unloads, hook, next: first }));

@@ -33,7 +33,8 @@ pub fn next_dlsym() -> usize {
 /// The real `dlsym`, which leaves its error for the program to read.
 pub fn dlsym(handle: usize, name: &CStr) -> usize {
     // SAFETY: handles come from the program or from dlopen, and the name is a C string.
-    let found = unsafe { std::mem::transmute::<usize, Dlsym>(next_dlsym())(handle as _, name.as_ptr()) };
+    let found =
+        unsafe { std::mem::transmute::<usize, Dlsym>(next_dlsym())(handle as _, name.as_ptr()) };
     // As a tail call, RTLD_NEXT would count from our caller's module.
     std::hint::black_box(found)
 }
@@ -103,7 +104,8 @@ impl Module<'_> {
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
         // SAFETY: the loader gives that many program headers.
-        let headers = unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        let headers =
+            unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
         headers.iter().filter(move |header| header.p_type == kind).map(|header| {
             let start = self.bias().wrapping_add(header.p_vaddr);
             start..start + header.p_memsz

@@ -66,7 +66,11 @@ extern "C" fn look_up(handle: usize, name: *const c_char, caller: usize) -> usiz
     if lies_in(caller, "libcudnn.so") && symbol.starts_with("cudnn") {
         return real;
     }
-    if is_exported(symbol) || lies_in(real, "libcuda.so") { hook::install(Hook::for_symbol(symbol, real)) } else { real }
+    if is_exported(symbol) || lies_in(real, "libcuda.so") {
+        hook::install(Hook::for_symbol(symbol, real))
+    } else {
+        real
+    }
 }
 
 /// Cached addresses are stale once a library is gone.
@@ -86,7 +90,8 @@ fn is_exported(name: &str) -> bool {
 }
 
 fn lies_in(address: usize, library: &str) -> bool {
-    loader::locate(address).is_some_and(|(path, _)| loader::file_name(&path).starts_with(library.as_bytes()))
+    loader::locate(address)
+        .is_some_and(|(path, _)| loader::file_name(&path).starts_with(library.as_bytes()))
 }
 
 /// The function that a module would have been bound to without the probe.
@@ -94,7 +99,8 @@ pub fn visible_to(module: Option<&CStr>, name: &CStr) -> Option<usize> {
     let global = loader::find_next(name);
     // Another preloaded wrapper comes first. Between copies of a real library the loader goes by
     // symbol version, which leads to the one that the module depends on.
-    let wrapper = global.filter(|&found| !lies_in(found, "libcublas") && !lies_in(found, "libcudnn"));
+    let wrapper =
+        global.filter(|&found| !lies_in(found, "libcublas") && !lies_in(found, "libcudnn"));
     let local = || loader::find_in(module?, name).filter(|&found| !lies_in(found, PROBE_NAME));
     wrapper.or_else(local).or(global)
 }
@@ -107,7 +113,8 @@ pub fn anywhere(name: &CStr) -> Option<usize> {
 
 /// Replaces the address that a successful `cuGetProcAddress` gave.
 pub fn wrap_result(getter: &Hook, arguments: &Arguments<'_>) {
-    let (symbol, slot, version, flags) = (arguments.word(0), arguments.word(1), arguments.int(2), arguments.word(3));
+    let (symbol, slot, version, flags) =
+        (arguments.word(0), arguments.word(1), arguments.int(2), arguments.word(3));
     let name = peek::argument_text(symbol);
     let Some(real) = peek::argument::<usize>(slot).filter(|&real| real != 0) else { return };
     if !roles::is_wrapped(&name) || lies_in(real, PROBE_NAME) {
@@ -119,13 +126,27 @@ pub fn wrap_result(getter: &Hook, arguments: &Arguments<'_>) {
         type Getter = unsafe extern "C" fn(u64, *mut usize, u32, u64, usize) -> u32;
         let mut known = 0;
         // SAFETY: both forms of cuGetProcAddress accept these arguments; the last is optional.
-        unsafe { std::mem::transmute::<usize, Getter>(getter.real)(symbol, &mut known, KNOWN_VERSION, flags, 0) };
+        unsafe {
+            std::mem::transmute::<usize, Getter>(getter.real)(
+                symbol,
+                &mut known,
+                KNOWN_VERSION,
+                flags,
+                0,
+            )
+        };
         if known != real {
             revision = u32::MAX;
         }
     }
     let role = roles::of_driver(&name, revision);
-    let hook = Hook { real, name, library: Library::Driver, role, per_thread: flags & PER_THREAD_STREAM != 0 };
+    let hook = Hook {
+        real,
+        name,
+        library: Library::Driver,
+        role,
+        per_thread: flags & PER_THREAD_STREAM != 0,
+    };
     // SAFETY: the driver has just written to this address.
     unsafe { (slot as *mut usize).write_unaligned(hook::install(hook)) };
 }

@@ -41,6 +41,17 @@ use crate::wire::{self, note};
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
 
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_EXIT: extern "C" fn() = on_exit;
+
+/// A library that was loaded after the last recorded call may be why the program is exiting.
+extern "C" fn on_exit() {
+    if let Some(mut state) = attach::current().and_then(recorder::Recorder::try_lock) {
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| state.list_libraries()));
+    }
+}
+
 /// All that a process which never touches CUDA pays for.
 extern "C" fn on_load() {
     let _errno = thread::Errno::keep();

@@ -48,7 +48,13 @@ impl NativeStacks {
     }
 
     /// The stack's key, and whether it passes through PyTorch.
-    pub fn capture(&mut self, log: &mut Log, start: Registers, thread: &Thread, in_python: bool) -> (Key, bool) {
+    pub fn capture(
+        &mut self,
+        log: &mut Log,
+        start: Registers,
+        thread: &Thread,
+        in_python: bool,
+    ) -> (Key, bool) {
         let unloads = loader::UNLOADS.load(Relaxed);
         if unloads != self.unloads || self.sites.len() + DEEPEST >= CACHE_LIMIT {
             self.sites.clear();
@@ -84,14 +90,24 @@ impl NativeStacks {
         let pc = return_address - 1;
         let found = loader::search(|module| {
             module.segment_at(pc)?;
-            Some((module.bias(), module.path().to_owned(), module.unwind_tables().and_then(|tables| tables.rule(pc))))
+            Some((
+                module.bias(),
+                module.path().to_owned(),
+                module.unwind_tables().and_then(|tables| tables.rule(pc)),
+            ))
         });
         let site = found.map_or_else(Site::default, |(bias, path, rule)| {
             let (key, name) = (key_of((bias, &path)), loader::file_name(&path));
-            let index = self.modules.iter().position(|module| module.key == key).unwrap_or_else(|| {
-                self.modules.push(Module { key, bias, path: full_path(&path), is_probe: name.starts_with(PROBE_NAME.as_bytes()) });
-                self.modules.len() - 1
-            });
+            let index =
+                self.modules.iter().position(|module| module.key == key).unwrap_or_else(|| {
+                    self.modules.push(Module {
+                        key,
+                        bias,
+                        path: full_path(&path),
+                        is_probe: name.starts_with(PROBE_NAME.as_bytes()),
+                    });
+                    self.modules.len() - 1
+                });
             Site {
                 rule: rule.map(|(rule, _)| rule),
                 module: index as u16 + 1,

@@ -7,12 +7,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::calls::{Invocation, descriptors::Descriptors, failure::Reasons, kernels::Kernels, library::Logs};
+use super::calls::{
+    Invocation, descriptors::Descriptors, failure::Reasons, kernels::Kernels, library::Logs,
+};
 use super::driver::Handle;
 use super::gate::Gate;
-use super::serial::Serial;
 use super::native::NativeStacks;
 use super::python::{Interpreter, PythonStacks};
+use super::serial::Serial;
 use super::streams::Streams;
 use crate::wire::event::{Call, Event, Key};
 use crate::wire::ring::Ring;
@@ -85,11 +87,26 @@ impl Recorder {
             native,
             python: interpreter.map(PythonStacks::new),
         };
-        Self { shared, mode, interpreter, reasons: Mutex::default(), captures: Gate::default(), teardowns: Gate::default(), spare_queue: super::fence::has_spare_queue(), greeted: AtomicBool::new(false), logs: Logs::default(), state: Mutex::new(state) }
+        Self {
+            shared,
+            mode,
+            interpreter,
+            reasons: Mutex::default(),
+            captures: Gate::default(),
+            teardowns: Gate::default(),
+            spare_queue: super::fence::has_spare_queue(),
+            greeted: AtomicBool::new(false),
+            logs: Logs::default(),
+            state: Mutex::new(state),
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, State>> {
+        self.state.try_lock().ok()
     }
 
     pub fn saw_fatal(&self) -> bool {
@@ -107,12 +124,17 @@ impl State {
     pub fn stamp(&mut self, call: &Invocation<'_>, time: u64) -> Call<'static> {
         let Self { log, native, python, .. } = self;
         let own = python.as_mut().map_or(0, |python| python.of_this_thread(log, call.thread));
-        let (native, in_torch) = native.capture(log, call.arguments.frame.caller(), call.thread, own != 0);
-        let known = call.thread.runs_backward.get().unwrap_or_else(|| call.thread.is_named(b"pt_autograd"));
+        let (native, in_torch) =
+            native.capture(log, call.arguments.frame.caller(), call.thread, own != 0);
+        let known =
+            call.thread.runs_backward.get().unwrap_or_else(|| call.thread.is_named(b"pt_autograd"));
         // Older versions of PyTorch do not name these threads.
         let runs_backward = known || own == 0 && in_torch;
         call.thread.runs_backward.set(Some(runs_backward));
-        let backward = python.as_mut().filter(|_| runs_backward).map_or(0, |python| python.of_backward_caller(log, call.thread, time));
+        let backward = python
+            .as_mut()
+            .filter(|_| runs_backward)
+            .map_or(0, |python| python.of_backward_caller(log, call.thread, time));
         Call {
             api: &call.hook.name,
             tick: log.tick(),
@@ -146,7 +168,13 @@ pub struct Log {
 
 impl Log {
     fn new(ring: Ring<'static>) -> Self {
-        Self { ring, buffer: vec![0; LONGEST_RECORD], clock: 0, defined: FxHashMap::default(), told: FxHashSet::default() }
+        Self {
+            ring,
+            buffer: vec![0; LONGEST_RECORD],
+            clock: 0,
+            defined: FxHashMap::default(),
+            told: FxHashSet::default(),
+        }
     }
 
     pub fn tick(&mut self) -> u64 {

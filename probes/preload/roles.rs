@@ -34,10 +34,15 @@ pub enum Task {
     LaunchEx,
     LaunchGraph,
     /// The destination is first.
-    Copy { from: usize, bytes: usize },
+    Copy {
+        from: usize,
+        bytes: usize,
+    },
     /// Described by a structure, an array or a batch.
     CopyOther,
-    Fill { element: u64 },
+    Fill {
+        element: u64,
+    },
     FillRows,
     WaitEvent,
     Allocate,
@@ -51,9 +56,15 @@ pub enum Watch {
     RecordEvent,
     /// The event is destroyed, or recorded in a way that the probe does not follow.
     ForgetEvent(usize),
-    Event { blocks: bool },
-    Stream { blocks: bool },
-    Context { named: bool },
+    Event {
+        blocks: bool,
+    },
+    Stream {
+        blocks: bool,
+    },
+    Context {
+        named: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,7 +84,9 @@ pub enum GraphCall {
 pub enum ImageCall {
     Load,
     /// Gets a handle from a module, library or kernel, which loads it if loading is lazy.
-    Derive { named: bool },
+    Derive {
+        named: bool,
+    },
     Unload,
 }
 
@@ -88,7 +101,14 @@ pub enum Ending {
 ///
 /// The runtime makes the excepted calls several times for each launch, and they report no fault.
 pub fn is_wrapped(name: &str) -> bool {
-    const LEFT_ALONE: &[&str] = &["cuGetExportTable", "cuGetError", "cuDriverGetVersion", "cuCtxGetCurrent", "cuCtxGetDevice", "cuDeviceGetAttribute"];
+    const LEFT_ALONE: &[&str] = &[
+        "cuGetExportTable",
+        "cuGetError",
+        "cuDriverGetVersion",
+        "cuCtxGetCurrent",
+        "cuCtxGetDevice",
+        "cuDeviceGetAttribute",
+    ];
     name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
         && !LEFT_ALONE.iter().any(|start| name.starts_with(start))
 }
@@ -117,13 +137,19 @@ pub fn of_driver(name: &str, revision: u32) -> Role {
     role.unwrap_or(match name {
         "cuGetProcAddress" => Role::GetProcAddress,
         "cuCtxCreate" => Role::CreateContext,
-        _ if ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"].iter().any(|start| name.starts_with(start)) => Role::Unrecorded,
+        _ if ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
+            .iter()
+            .any(|start| name.starts_with(start)) =>
+        {
+            Role::Unrecorded
+        }
         _ => Role::Plain,
     })
 }
 
 fn work(name: &str, revision: u32) -> Option<Role> {
-    let (base, asynchronous) = name.strip_suffix("Async").map_or((name, false), |base| (base, true));
+    let (base, asynchronous) =
+        name.strip_suffix("Async").map_or((name, false), |base| (base, true));
     // The asynchronous form of a copy or fill takes the stream after the other arguments.
     let after = |count: usize| asynchronous.then_some(count);
     let newer = usize::from(revision == 2);
@@ -132,10 +158,16 @@ fn work(name: &str, revision: u32) -> Option<Role> {
         "cuLaunchCooperativeKernel" if revision == 1 => (Task::LaunchCooperative, Some(8)),
         "cuLaunchKernelEx" if revision == 1 => (Task::LaunchEx, None),
         "cuGraphLaunch" if revision == 1 => (Task::LaunchGraph, Some(1)),
-        "cuMemcpy" | "cuMemcpyHtoD" | "cuMemcpyDtoH" | "cuMemcpyDtoD" => (Task::Copy { from: 1, bytes: 2 }, after(3)),
+        "cuMemcpy" | "cuMemcpyHtoD" | "cuMemcpyDtoH" | "cuMemcpyDtoD" => {
+            (Task::Copy { from: 1, bytes: 2 }, after(3))
+        }
         "cuMemcpyPeer" => (Task::Copy { from: 2, bytes: 4 }, after(5)),
-        "cuMemcpy2D" | "cuMemcpy2DUnaligned" | "cuMemcpy3D" | "cuMemcpy3DPeer" => (Task::CopyOther, after(1)),
-        "cuMemcpyAtoA" | "cuMemcpyAtoD" | "cuMemcpyAtoH" | "cuMemcpyDtoA" | "cuMemcpyHtoA" => (Task::CopyOther, after(4)),
+        "cuMemcpy2D" | "cuMemcpy2DUnaligned" | "cuMemcpy3D" | "cuMemcpy3DPeer" => {
+            (Task::CopyOther, after(1))
+        }
+        "cuMemcpyAtoA" | "cuMemcpyAtoD" | "cuMemcpyAtoH" | "cuMemcpyDtoA" | "cuMemcpyHtoA" => {
+            (Task::CopyOther, after(4))
+        }
         "cuMemcpyBatch" => (Task::CopyOther, Some(8 - newer)),
         "cuMemcpy3DBatch" => (Task::CopyOther, Some(4 - newer)),
         "cuMemBatchDecompress" => (Task::CopyOther, Some(4)),
@@ -149,7 +181,11 @@ fn work(name: &str, revision: u32) -> Option<Role> {
         "cuMemFree" if asynchronous => (Task::Free, Some(1)),
         "cuMemPrefetch" => (Task::Other, Some(3 + newer)),
         "cuWaitExternalSemaphores" => (Task::Other, Some(3)),
-        "cuLaunchHostFunc" | "cuStreamAddCallback" | "cuStreamBatchMemOp" | "cuStreamWaitValue32" | "cuStreamWaitValue64" => (Task::Other, Some(0)),
+        "cuLaunchHostFunc"
+        | "cuStreamAddCallback"
+        | "cuStreamBatchMemOp"
+        | "cuStreamWaitValue32"
+        | "cuStreamWaitValue64" => (Task::Other, Some(0)),
         _ => return None,
     };
     Some(Role::Work(task, stream))
@@ -174,9 +210,16 @@ fn other(name: &str, revision: u32) -> Option<Role> {
         "cuMemMap" => Role::Register(Memory::Mapped),
         "cuMemFree" | "cuMemFreeHost" | "cuMemHostUnregister" => Role::Free,
         "cuMemUnmap" => Role::Unmap,
-        "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" | "cuLibraryLoadData" => Role::Image(ImageCall::Load),
-        "cuModuleGetFunction" | "cuLibraryGetKernel" => Role::Image(ImageCall::Derive { named: true }),
-        "cuLibraryGetModule" | "cuKernelGetFunction" => Role::Image(ImageCall::Derive { named: false }),
+        "cuModuleLoadData"
+        | "cuModuleLoadDataEx"
+        | "cuModuleLoadFatBinary"
+        | "cuLibraryLoadData" => Role::Image(ImageCall::Load),
+        "cuModuleGetFunction" | "cuLibraryGetKernel" => {
+            Role::Image(ImageCall::Derive { named: true })
+        }
+        "cuLibraryGetModule" | "cuKernelGetFunction" => {
+            Role::Image(ImageCall::Derive { named: false })
+        }
         "cuModuleUnload" | "cuLibraryUnload" => Role::Image(ImageCall::Unload),
         "cuCtxDestroy" => Role::EndContext(Ending::Destroy),
         "cuDevicePrimaryCtxReset" => Role::EndContext(Ending::ResetPrimary),
@@ -195,7 +238,11 @@ fn graph(name: &str) -> Option<GraphCall> {
         "cuGraphDestroy" => GraphCall::DestroyTemplate,
         "cuGraphExecDestroy" => GraphCall::DestroyExecutable,
         "cuGraphNodeSetEnabled" => GraphCall::EditExecutable,
-        "cuGraphAddNode" | "cuGraphAddChildGraphNode" | "cuGraphAddMemcpyNode" | "cuGraphAddMemsetNode" | "cuGraphDestroyNode" => GraphCall::EditTemplate,
+        "cuGraphAddNode"
+        | "cuGraphAddChildGraphNode"
+        | "cuGraphAddMemcpyNode"
+        | "cuGraphAddMemsetNode"
+        | "cuGraphDestroyNode" => GraphCall::EditTemplate,
         _ if name.starts_with("cuGraphInstantiate") => GraphCall::Instantiate,
         _ if name.starts_with("cuGraphExec") && edits => GraphCall::EditExecutable,
         _ if name.starts_with("cuGraph") && edits => GraphCall::EditTemplate,

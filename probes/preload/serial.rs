@@ -13,7 +13,8 @@ use crate::wire::{self, event::Key};
 const WAIT: u64 = 2_000_000;
 /// For a kernel that has outlasted `WAIT` before.
 const SHORT_WAIT: u64 = 5_000;
-const GAVE_UP: &str = "the end of some work: the sync mode stopped waiting for it after 2 s and carried on";
+const GAVE_UP: &str =
+    "the end of some work: the sync mode stopped waiting for it after 2 s and carried on";
 
 #[derive(Default)]
 pub struct Serial {
@@ -42,7 +43,8 @@ pub fn take_turn(recorder: &Recorder, thread: u32) -> Turn<'_> {
         let mut state = recorder.lock();
         let now = wire::now();
         let overdue = state.serial.taken.is_some_and(|taken| now - taken > WAIT + WAIT / 4);
-        let should_defer = state.serial.last_thread == thread && state.serial.waiting > 1 && now - start < 200;
+        let should_defer =
+            state.serial.last_thread == thread && state.serial.waiting > 1 && now - start < 200;
         if overdue || state.serial.taken.is_none() && !should_defer {
             if overdue {
                 state.log.gap(GAVE_UP);
@@ -64,12 +66,21 @@ fn pause(waited: u64) {
 }
 
 /// Waits for the work just submitted to a stream and, in `sync` mode, for the rest of its context.
-pub fn wait(recorder: &Recorder, driver: &Driver, stream: u64, context: u32, kernel: Key) -> Status {
+pub fn wait(
+    recorder: &Recorder,
+    driver: &Driver,
+    stream: u64,
+    context: u32,
+    kernel: Key,
+) -> Status {
     let (events, generation, patience) = {
         let state = recorder.lock();
         let wanted = |id: &u64| *id == stream || recorder.mode == Mode::Sync;
-        let events = fence::open_events(&state.streams, context).into_iter().filter(|(_, id, _)| wanted(id));
-        let events: Vec<_> = events.map(|(tick, id, event)| (tick, id, event, state.streams.by_id[&id].stalled)).collect();
+        let events =
+            fence::open_events(&state.streams, context).into_iter().filter(|(_, id, _)| wanted(id));
+        let events: Vec<_> = events
+            .map(|(tick, id, event)| (tick, id, event, state.streams.by_id[&id].stalled))
+            .collect();
         let patience = if state.serial.slow_kernels.contains(&kernel) { SHORT_WAIT } else { WAIT };
         (events, state.streams.generation, patience)
     };

@@ -119,7 +119,17 @@ impl Streams {
         // Pages go round, so that one rests for a while before it is used again.
         let is_free = |page: &u16| self.contexts.iter().all(|context| context.page != Some(*page));
         let page = (0..PAGES).map(|step| ((id as usize + step) % PAGES) as u16).find(is_free);
-        self.contexts.push(Context { handle, id, device, tried: false, page, crumbs: None, poisoned: false, entangled: 0, slots_made: 0 });
+        self.contexts.push(Context {
+            handle,
+            id,
+            device,
+            tried: false,
+            page,
+            crumbs: None,
+            poisoned: false,
+            entangled: 0,
+            slots_made: 0,
+        });
         id
     }
 
@@ -161,7 +171,12 @@ impl Streams {
     /// Takes the slot of the stream that has been idle longest. Numbers only grow, so whatever the
     /// old stream left in the slot is less than the number of any work of the new one.
     pub fn reclaim_slot(&mut self, context: u32) -> Option<Slot> {
-        let spare = |stream: &&mut Stream| stream.context == context && stream.slot.is_some() && stream.callers == 0 && stream.is_idle();
+        let spare = |stream: &&mut Stream| {
+            stream.context == context
+                && stream.slot.is_some()
+                && stream.callers == 0
+                && stream.is_idle()
+        };
         let stream = self.by_id.values_mut().filter(spare).min_by_key(|stream| stream.entered)?;
         stream.event_is_last = false;
         stream.covered = 0;
@@ -170,7 +185,10 @@ impl Streams {
 
     pub fn describe(&mut self, id: u64) -> Option<event::Stream> {
         let (stream, context) = self.stream_and_context(id)?;
-        let crumb = context.page.filter(|_| context.crumbs.is_some()).zip(stream.slot.map(|slot| slot.index));
+        let crumb = context
+            .page
+            .filter(|_| context.crumbs.is_some())
+            .zip(stream.slot.map(|slot| slot.index));
         Some(event::Stream { id, kind: stream.kind, context: context.id, crumb })
     }
 
@@ -192,7 +210,8 @@ impl Streams {
 
     /// One of the probe's own events in a context, through which to ask whether that still lives.
     pub fn recorded_event(&self, context: u32) -> Option<Handle> {
-        let used = self.by_id.values().filter(|stream| stream.context == context && stream.covered > 0);
+        let used =
+            self.by_id.values().filter(|stream| stream.context == context && stream.covered > 0);
         used.filter_map(|stream| stream.slot).map(|slot| slot.event).next()
     }
 

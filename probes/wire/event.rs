@@ -17,47 +17,123 @@ pub type Key = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event<'a> {
-    Module { key: Key, path: &'a str },
+    Module {
+        key: Key,
+        path: &'a str,
+    },
     /// Frames are module keys and addresses inside the module, innermost first.
-    NativeStack { key: Key, frames: Vec<(Key, u64)> },
-    Code { key: Key, code: Code<'a> },
+    NativeStack {
+        key: Key,
+        frames: Vec<(Key, u64)>,
+    },
+    Code {
+        key: Key,
+        code: Code<'a>,
+    },
     /// Frames are code keys and bytecode offsets, innermost first.
-    PythonStack { key: Key, frames: Vec<(Key, u32)> },
+    PythonStack {
+        key: Key,
+        frames: Vec<(Key, u32)>,
+    },
     /// `parameters` holds each one's offset and size.
-    Kernel { key: Key, name: &'a str, parameters: Vec<(u32, u32)> },
-    Libraries { paths: Vec<String> },
-    Driver { version: u32 },
-    Context { id: u32, device: Device },
-    ContextEnded { id: u32 },
+    Kernel {
+        key: Key,
+        name: &'a str,
+        parameters: Vec<(u32, u32)>,
+    },
+    Libraries {
+        paths: Vec<String>,
+    },
+    Driver {
+        version: u32,
+    },
+    Context {
+        id: u32,
+        device: Device,
+    },
+    ContextEnded {
+        id: u32,
+    },
     Work(Work<'a>),
     /// The call that submitted work `number` came back.
-    Returned { number: u64, tick: u64, status: u32, fenced: bool },
+    Returned {
+        number: u64,
+        tick: u64,
+        status: u32,
+        fenced: bool,
+    },
     /// All work that was submitted to the stream before `tick` is finished.
-    Finished { stream: u64, tick: u64 },
+    Finished {
+        stream: u64,
+        tick: u64,
+    },
     /// The same for every stream of a context.
-    ContextFinished { context: u32, tick: u64 },
+    ContextFinished {
+        context: u32,
+        tick: u64,
+    },
     /// A thread began to wait for one stream, or for a whole context.
-    Blocked { call: Call<'a>, stream: Option<u64>, context: Option<u32> },
-    Unblocked { thread: u32 },
+    Blocked {
+        call: Call<'a>,
+        stream: Option<u64>,
+        context: Option<u32>,
+    },
+    Unblocked {
+        thread: u32,
+    },
     /// The program asked about the stream and was told that it is still busy.
-    StillBusy { stream: u64, time: u64 },
+    StillBusy {
+        stream: u64,
+        time: u64,
+    },
     /// The first sight of a fatal error, with the breadcrumbs of each context that it killed.
-    Poisoned { code: u32, time: u64, contexts: Vec<Remains> },
+    Poisoned {
+        code: u32,
+        time: u64,
+        contexts: Vec<Remains>,
+    },
     Failed(Box<Failure<'a>>),
-    Allocated { call: Call<'a>, memory: Memory, address: u64, size: u64, device: Option<u32> },
+    Allocated {
+        call: Call<'a>,
+        memory: Memory,
+        address: u64,
+        size: u64,
+        device: Option<u32>,
+    },
     /// `size` is given where one call can release several allocations.
-    Freed { call: Call<'a>, address: u64, size: Option<u64> },
+    Freed {
+        call: Call<'a>,
+        address: u64,
+        size: Option<u64>,
+    },
     /// Work went into a graph, or into the capture that will become one.
-    Node { graph: Graph, call: Call<'a>, action: Action<'a> },
-    CaptureEnded { capture: u64, graph: u64 },
-    Instantiated { graph: u64, executable: u64 },
+    Node {
+        graph: Graph,
+        call: Call<'a>,
+        action: Action<'a>,
+    },
+    CaptureEnded {
+        capture: u64,
+        graph: u64,
+    },
+    Instantiated {
+        graph: u64,
+        executable: u64,
+    },
     /// Nodes changed in a way that was not recorded: in one executable, or in any template.
-    GraphEdited { executable: Option<u64> },
+    GraphEdited {
+        executable: Option<u64>,
+    },
     GraphDestroyed(Graph),
     /// Something that the probe cannot record, in words for the report.
-    Gap { text: &'a str },
+    Gap {
+        text: &'a str,
+    },
     /// Work went to the GPU through a call that the probe does not understand.
-    Unrecorded { api: &'a str, tick: u64 },
+    Unrecorded {
+        api: &'a str,
+        tick: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -126,11 +202,22 @@ pub enum Action<'a> {
         /// A programmatic dependent launch, which may start before the kernel ahead of it ends.
         early: bool,
     },
-    Graph { executable: u64 },
-    Copy { to: u64, from: u64, bytes: u64 },
-    Fill { to: u64, bytes: u64 },
+    Graph {
+        executable: u64,
+    },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
+    Fill {
+        to: u64,
+        bytes: u64,
+    },
     /// The stream waits for an event: for what another stream was given before a tick.
-    Wait { on: Option<(u64, u64)> },
+    Wait {
+        on: Option<(u64, u64)>,
+    },
     /// Work that cannot fault, such as a host callback or a stream-ordered free.
     Other,
 }
@@ -143,7 +230,7 @@ pub struct Failure<'a> {
     pub code: u32,
     /// The work that the call was to submit.
     pub work: Option<u64>,
-    pub device: Option<u32>,
+    pub device: Option<Device>,
     pub arguments: Vec<u64>,
     /// The tensors behind arguments, by the argument's position.
     pub shapes: Vec<(u32, Shape)>,

@@ -3,7 +3,10 @@
 //! A rule is small enough to cache for every return address that a process has. The probe uses
 //! them on live stacks, and the supervisor on the copy that a crash leaves.
 
-use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64};
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
+    UnwindSection, X86_64,
+};
 
 const DW_OP_DEREF: u8 = 0x06;
 const DW_OP_BREG_RBP: u8 = 0x76;
@@ -48,7 +51,8 @@ impl Tables<'_> {
         let index = EhFrameHdr::new(from(self.index)?, LittleEndian).parse(&bases, 8).ok()?;
         let start = index.eh_frame_ptr().direct().ok()?;
         let (frames, bases) = (EhFrame::new(from(start)?, LittleEndian), bases.set_eh_frame(start));
-        let entry = index.table()?.fde_for_address(&frames, &bases, pc, EhFrame::cie_from_offset).ok()?;
+        let entry =
+            index.table()?.fde_for_address(&frames, &bases, pc, EhFrame::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&frames, &bases, &mut context, pc).ok()?;
         if row.register(X86_64::RA) != Some(RegisterRule::Offset(-8)) {
@@ -59,7 +63,9 @@ impl Tables<'_> {
             CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (Base::Bp, offset),
             CfaRule::RegisterAndOffset { .. } => return None,
             CfaRule::Expression(expression) => match *expression.get(&frames).ok()?.0.slice() {
-                [DW_OP_BREG_RBP, offset @ 0x40..=0x7f, DW_OP_DEREF] => (Base::Saved, i64::from(offset) - 0x80),
+                [DW_OP_BREG_RBP, offset @ 0x40..=0x7f, DW_OP_DEREF] => {
+                    (Base::Saved, i64::from(offset) - 0x80)
+                }
                 _ => return None,
             },
         };

@@ -4,3 +4,9 @@ pub mod check;
 pub mod child;
 pub mod environment;
 pub mod nvml;
+#[cfg(has_probe)]
+pub mod supervise;
+#[cfg(has_probe)]
+mod symbols;
+#[cfg(has_probe)]
+mod track;

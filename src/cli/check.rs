@@ -6,12 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::output;
+use super::time::time;
 use crate::capture::check::{self, Options};
 use crate::redact::Redactor;
 use crate::render::{self, Format};
-use crate::report::Outcome;
-
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,11 +41,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     checkup.rewrite_text(&|text| redactor.public(text));
     let report = crate::diagnosis::check::judge(&checkup);
     output::print(&render::check::render(&report, &checkup, args.format, output::stdout_style()))?;
-    Ok(ExitCode::from(match report.outcome {
-        Outcome::Clean => 0,
-        Outcome::Fault | Outcome::Failed => 1,
-        Outcome::Unknown => super::COULD_NOT_TRY,
-    }))
+    Ok(output::verdict(&report))
 }
 
 fn child(job: &str) -> Result<ExitCode> {
@@ -58,27 +52,4 @@ fn child(job: &str) -> Result<ExitCode> {
         let _ = output::print(&format!("\n{line}\n"));
     });
     Ok(ExitCode::SUCCESS)
-}
-
-fn time(text: &str) -> Result<Duration, String> {
-    let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
-    let time = with_unit.parse::<jiff::SignedDuration>().ok();
-    time.and_then(|time| Duration::try_from(time).ok())
-        .filter(|time| !time.is_zero() && *time <= LONGEST)
-        .ok_or_else(|| "give a time above 0 and up to 168h, such as 30s, 10m or 1h".to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_take_a_unit_or_are_seconds() {
-        let seconds = |text| time(text).ok().map(|time| time.as_secs_f64());
-        assert_eq!(
-            ["90", "1.5", "250ms", "1h30m"].map(seconds),
-            [90.0, 1.5, 0.25, 5400.0].map(Some)
-        );
-        assert_eq!(["", "0", "-3s", "soon", "nan", "1e99", "169h"].map(seconds), [None; 7]);
-    }
 }

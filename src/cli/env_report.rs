@@ -1,19 +1,24 @@
 //! `gpudiag env-report`: the environment, with a verdict.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::output;
 use crate::capture::environment::{self, Question, Request};
+use crate::evidence::environment::Loaded;
+use crate::evidence::run::Run;
 use crate::redact::Redactor;
 use crate::render::{self, Format};
 use crate::{diagnosis, report};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A run folder: describe the libraries that its job had loaded
+    #[arg(value_name = "RUN", conflicts_with_all = ["python", "file"])]
+    run: Option<PathBuf>,
     /// The interpreter or virtual environment to describe [default: the first python on PATH]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
@@ -45,7 +50,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let environment = environment::gather(Request {
         python: args.python,
         file: args.file,
-        run: None,
+        run: args.run.as_deref().map(loaded_by).transpose()?,
         root: args.root,
         limit: Duration::from_secs(args.timeout),
     })?;
@@ -62,4 +67,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         &redact,
     ))?;
     Ok(ExitCode::from(u8::from(report.outcome != report::Outcome::Clean)))
+}
+
+fn loaded_by(run: &Path) -> Result<Loaded> {
+    Run::open(run)?
+        .manifest
+        .environment
+        .context("no process of that run used CUDA. Leave RUN out to describe this machine")
 }

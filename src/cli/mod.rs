@@ -4,13 +4,22 @@ mod check;
 mod env_report;
 mod explain;
 mod output;
+mod report;
+#[cfg(has_probe)]
+mod run;
+mod time;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(has_probe)]
+use crate::capture::supervise::keeper;
+
 /// The exit status of a command that could not try.
 const COULD_NOT_TRY: u8 = 2;
+/// The exit status of `run` when gpudiag itself failed.
+const RUN_FAILED: u8 = 125;
 
 /// Names the GPU op that faulted, and why, from the first crash of an unmodified program.
 #[derive(Parser)]
@@ -22,6 +31,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command once and diagnose it
+    #[cfg(has_probe)]
+    Run(run::Args),
+    /// Analyse saved runs again
+    Report(report::Args),
     /// Read saved logs or a GPU core dump, and say what went wrong first
     Explain(explain::Args),
     /// Describe the environment and judge it, ready to paste into a bug report
@@ -30,12 +44,24 @@ enum Command {
     Check(check::Args),
     /// Print the JSON Schema of the report
     Schema,
+    #[cfg(has_probe)]
+    #[command(name = keeper::COMMAND, hide = true)]
+    Keeper,
 }
 
 /// Runs the `gpudiag` command with this process's arguments.
 pub fn main() -> ExitCode {
     report_own_panics();
-    let result = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    let result = match cli.command {
+        #[cfg(has_probe)]
+        Command::Run(args) => Ok(run::main(args)),
+        #[cfg(has_probe)]
+        Command::Keeper => keeper::main().map(|()| ExitCode::SUCCESS).map_err(Into::into),
+        Command::Report(args) => report::main(&args),
         Command::Explain(args) => explain::main(args),
         Command::EnvReport(args) => env_report::main(args),
         Command::Check(args) => check::main(args),
@@ -44,6 +70,16 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| {
         output::complain(&error);
         ExitCode::from(COULD_NOT_TRY)
+    })
+}
+
+/// Prints help or a usage error. `run` keeps the low statuses for its command.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    ExitCode::from(match std::env::args_os().nth(1) {
+        _ if !error.use_stderr() => 0,
+        Some(command) if command == "run" => RUN_FAILED,
+        _ => COULD_NOT_TRY,
     })
 }
 

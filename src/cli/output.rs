@@ -33,11 +33,15 @@ pub fn complain(error: &anyhow::Error) {
 /// Prints a report for a command that judges, and gives that command's exit status.
 pub fn judge(report: &Report, format: Format) -> Result<ExitCode> {
     print(&render::report(report, format, stdout_style()))?;
-    Ok(ExitCode::from(match report.outcome {
+    Ok(verdict(report))
+}
+
+pub fn verdict(report: &Report) -> ExitCode {
+    ExitCode::from(match report.outcome {
         Outcome::Clean => 0,
         Outcome::Fault | Outcome::Failed => 1,
         Outcome::Unknown => super::COULD_NOT_TRY,
-    }))
+    })
 }
 
 pub fn stdout_style() -> Style {

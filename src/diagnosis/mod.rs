@@ -7,3 +7,4 @@ pub mod gpu;
 pub mod log;
 pub mod names;
 pub mod own_code;
+pub mod run;

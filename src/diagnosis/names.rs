@@ -42,6 +42,29 @@ pub fn demangle(symbol: &str) -> String {
         .unwrap_or_else(|| symbol.to_owned())
 }
 
+/// The types of a function's parameters, which a mangled name holds.
+pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
+    let parse = ParseOptions::default().recursion_limit(RECURSION_LIMIT);
+    let print = DemangleOptions::new().no_return_type().recursion_limit(RECURSION_LIMIT);
+    let full = Symbol::new_with_options(symbol, &parse).ok()?.demangle_with_options(&print).ok()?;
+    let (mut types, mut depth, mut end) = (Vec::new(), 0usize, full.strip_suffix(')')?.len());
+    for (at, c) in full[..end].char_indices().rev() {
+        match c {
+            ')' | '>' | '}' => depth += 1,
+            '(' | '<' | '{' if depth > 0 => depth -= 1,
+            ',' | '(' if depth == 0 => {
+                types.insert(0, full[at + 1..end].trim().to_owned());
+                end = at;
+                if c == '(' {
+                    return Some(types);
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
 /// A function's name, with long template arguments left out.
 pub fn function(symbol: &str) -> String {
     fold_templates(&demangle(symbol).replace("(anonymous namespace)::", ""))
@@ -142,6 +165,15 @@ mod tests {
         let add = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EEEEviT0_T1_";
         assert_eq!(kernel(add), "vectorized_elementwise_kernel<CUDAFunctor_add>");
         assert_eq!(kernel("_Zbroken"), "_Zbroken");
+    }
+
+    #[test]
+    fn parameters_have_types() {
+        assert_eq!(
+            parameter_types("_Z4takePfPKfSt4pairIiiEx").unwrap(),
+            ["float*", "float const*", "std::pair<int, int>", "long long"]
+        );
+        assert_eq!(parameter_types("scale_rows"), None);
     }
 
     #[test]

@@ -7,3 +7,4 @@ pub mod environment;
 pub mod fatbin;
 pub mod gpu;
 pub mod log;
+pub mod run;

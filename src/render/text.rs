@@ -91,8 +91,13 @@ impl Page {
     }
 
     fn fault(&mut self, fault: &Fault) {
-        if fault.certainty == Certainty::Narrowed && !fault.candidates.is_empty() {
-            self.fact(&format!("it is one of these {}:", fault.candidates.len()));
+        if !fault.candidates.is_empty() {
+            match fault.certainty {
+                Certainty::Narrowed => {
+                    self.fact(&format!("it is one of these {}:", fault.candidates.len()))
+                }
+                _ => self.fact("this work may have been running:"),
+            }
             for candidate in fault.candidates.iter().take(CANDIDATES_SHOWN) {
                 self.site(candidate);
             }
@@ -125,6 +130,9 @@ impl Page {
             site.backward_from.as_ref().filter(|&at| Some(at) != site.location.as_ref())
         {
             self.frame("backward pass started at ", caller);
+        }
+        if let Some(replay) = &site.replayed_at {
+            self.frame("its graph was launched at ", replay);
         }
         let repeat = site.repeat.map(|n| format!(" (the {} from this call path)", ordinal(n)));
         let parts = [

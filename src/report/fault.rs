@@ -18,12 +18,15 @@ pub struct Fault {
     #[serde(flatten)]
     pub site: Site,
     pub rank: Option<u32>,
-    /// The work that could be at fault, where the certainty is "narrowed".
+    /// The work that could have been running. With certainty "narrowed", the fault is one of them.
     pub candidates: Vec<Site>,
     /// How the place is known.
     pub evidence: Vec<String>,
     /// Where the program first saw the error, when that is not where it arose.
     pub surfaced: Option<Frame>,
+    /// The line of GPU code that faulted, from a core dump of a kernel with line information.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_location: Option<Frame>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +60,9 @@ pub struct Site {
     /// The line that started the backward pass, for work that is part of one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backward_from: Option<Frame>,
+    /// The line that launched the graph, for a graph's node. `location` is where it was captured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replayed_at: Option<Frame>,
     /// Which kernel or graph launch of its process this was, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launch: Option<u64>,

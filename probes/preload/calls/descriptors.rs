@@ -28,9 +28,18 @@ pub struct Descriptors(FxHashMap<u64, Arc<Vec<Shape>>>);
 /// Numbers are argument positions.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Setter {
-    Listed { data_type: usize, first: usize, count: usize, strided: bool },
+    Listed {
+        data_type: usize,
+        first: usize,
+        count: usize,
+        strided: bool,
+    },
     /// The count is followed by an array of dimensions.
-    Arrays { data_type: usize, count: usize, strided: bool },
+    Arrays {
+        data_type: usize,
+        count: usize,
+        strided: bool,
+    },
     Matrix,
     SetAttribute,
     GetAttribute,
@@ -39,10 +48,18 @@ pub enum Setter {
 
 pub fn setter(name: &str) -> Option<Setter> {
     Some(match name {
-        "cudnnSetTensor4dDescriptor" => Setter::Listed { data_type: 2, first: 3, count: 4, strided: false },
-        "cudnnSetTensor4dDescriptorEx" => Setter::Listed { data_type: 1, first: 2, count: 4, strided: true },
-        "cudnnSetFilter4dDescriptor" => Setter::Listed { data_type: 1, first: 3, count: 4, strided: false },
-        "cudnnSetRNNDataDescriptor" => Setter::Listed { data_type: 1, first: 3, count: 3, strided: false },
+        "cudnnSetTensor4dDescriptor" => {
+            Setter::Listed { data_type: 2, first: 3, count: 4, strided: false }
+        }
+        "cudnnSetTensor4dDescriptorEx" => {
+            Setter::Listed { data_type: 1, first: 2, count: 4, strided: true }
+        }
+        "cudnnSetFilter4dDescriptor" => {
+            Setter::Listed { data_type: 1, first: 3, count: 4, strided: false }
+        }
+        "cudnnSetRNNDataDescriptor" => {
+            Setter::Listed { data_type: 1, first: 3, count: 3, strided: false }
+        }
         "cudnnSetTensorNdDescriptor" => Setter::Arrays { data_type: 1, count: 2, strided: true },
         "cudnnSetTensorNdDescriptorEx" => Setter::Arrays { data_type: 2, count: 3, strided: false },
         "cudnnSetFilterNdDescriptor" => Setter::Arrays { data_type: 1, count: 3, strided: false },
@@ -63,13 +80,17 @@ fn array<const WIDTH: usize>(address: u64, count: u64, trusted: bool) -> Vec<i64
             true => bytes = peek::argument(at)?,
             false => peek::bytes(at, &mut bytes).then_some(())?,
         }
-        Some(bytes.iter().rev().fold(i64::from(bytes[WIDTH - 1] as i8) >> 7, |number, &byte| number << 8 | i64::from(byte)))
+        Some(bytes.iter().rev().fold(i64::from(bytes[WIDTH - 1] as i8) >> 7, |number, &byte| {
+            number << 8 | i64::from(byte)
+        }))
     };
     (0..count.min(MOST_DIMENSIONS)).map_while(element).collect()
 }
 
 fn shape(arguments: &Arguments<'_>, setter: Setter, trusted: bool) -> Option<Shape> {
-    let ints = |first: usize, count: usize| (first..first + count).map(|at| i64::from(arguments.int(at) as i32)).collect();
+    let ints = |first: usize, count: usize| {
+        (first..first + count).map(|at| i64::from(arguments.int(at) as i32)).collect()
+    };
     Some(match setter {
         Setter::Listed { data_type, first, count, strided } => Shape {
             data_type: arguments.int(data_type),
@@ -77,12 +98,21 @@ fn shape(arguments: &Arguments<'_>, setter: Setter, trusted: bool) -> Option<Sha
             strides: ints(first + count, if strided { count } else { 0 }),
         },
         Setter::Arrays { data_type, count, strided } => {
-            let list = |at: usize| array::<4>(arguments.word(at), arguments.int(count).into(), trusted);
-            Shape { data_type: arguments.int(data_type), dimensions: list(count + 1), strides: if strided { list(count + 2) } else { Vec::new() } }
+            let list =
+                |at: usize| array::<4>(arguments.word(at), arguments.int(count).into(), trusted);
+            Shape {
+                data_type: arguments.int(data_type),
+                dimensions: list(count + 1),
+                strides: if strided { list(count + 2) } else { Vec::new() },
+            }
         }
         Setter::Matrix => {
             let [rows, columns, leading] = [2, 3, 4].map(|at| arguments.word(at) as i64);
-            Shape { data_type: arguments.int(1), dimensions: vec![rows, columns], strides: vec![1, leading] }
+            Shape {
+                data_type: arguments.int(1),
+                dimensions: vec![rows, columns],
+                strides: vec![1, leading],
+            }
         }
         _ => return None,
     })
@@ -94,7 +124,9 @@ pub fn update(call: &Invocation<'_>, setter: Setter) {
     let target = if setter == Setter::Matrix { call.returned(0) } else { arguments.word(0) };
     let (attribute, holds_descriptors) = (arguments.int(1), arguments.int(2) == TYPE_DESCRIPTOR);
     let is_tensor = (ATTRIBUTE_DATA_TYPE..=ATTRIBUTE_STRIDES).contains(&attribute);
-    if setter == Setter::SetAttribute && !holds_descriptors && !is_tensor || setter == Setter::GetAttribute && !holds_descriptors {
+    if setter == Setter::SetAttribute && !holds_descriptors && !is_tensor
+        || setter == Setter::GetAttribute && !holds_descriptors
+    {
         return;
     }
     let shape = shape(arguments, setter, true);
@@ -102,11 +134,17 @@ pub fn update(call: &Invocation<'_>, setter: Setter) {
     if known.len() >= LIMIT {
         known.clear();
     }
-    let others = |list: usize, count: u64| (0..count.min(256)).filter_map(move |index| peek::argument::<u64>(arguments.word(list) + 8 * index));
+    let others = |list: usize, count: u64| {
+        (0..count.min(256))
+            .filter_map(move |index| peek::argument::<u64>(arguments.word(list) + 8 * index))
+    };
     match (setter, shape) {
         (_, Some(shape)) => drop(known.insert(target, Arc::new(vec![shape]))),
         (Setter::SetAttribute, _) if holds_descriptors => {
-            for part in others(4, arguments.word(3)).filter_map(|part| known.get(&part).cloned()).collect::<Vec<_>>() {
+            for part in others(4, arguments.word(3))
+                .filter_map(|part| known.get(&part).cloned())
+                .collect::<Vec<_>>()
+            {
                 let whole = known.entry(target).or_insert_with(|| part.clone());
                 if !Arc::ptr_eq(whole, &part) && whole.len() + part.len() <= MOST_TENSORS {
                     Arc::make_mut(whole).extend(part.iter().cloned());
@@ -118,7 +156,9 @@ pub fn update(call: &Invocation<'_>, setter: Setter) {
             shapes.resize(1, Shape::default());
             let list = || array::<8>(arguments.word(4), arguments.word(3), true);
             match attribute {
-                ATTRIBUTE_DATA_TYPE => shapes[0].data_type = peek::argument(arguments.word(4)).unwrap_or(0),
+                ATTRIBUTE_DATA_TYPE => {
+                    shapes[0].data_type = peek::argument(arguments.word(4)).unwrap_or(0)
+                }
                 ATTRIBUTE_DIMENSIONS => shapes[0].dimensions = list(),
                 _ => shapes[0].strides = list(),
             }
@@ -126,7 +166,10 @@ pub fn update(call: &Invocation<'_>, setter: Setter) {
         // Heuristics fill in engine configurations, which are for the same tensors.
         (Setter::GetAttribute, _) => {
             if let Some(shapes) = known.get(&target).cloned() {
-                known.extend(others(5, arguments.word(3).min(call.returned(4))).map(|part| (part, shapes.clone())));
+                known.extend(
+                    others(5, arguments.word(3).min(call.returned(4)))
+                        .map(|part| (part, shapes.clone())),
+                );
             }
         }
         _ => drop(known.remove(&target)),
@@ -141,6 +184,12 @@ pub fn of_arguments(call: &Invocation<'_>, known: &Descriptors) -> Vec<(u32, Sha
     {
         return vec![(0, refused)];
     }
-    let behind = |at: usize| known.0.get(&call.arguments.word(at)).into_iter().flat_map(move |shapes| shapes.iter().map(move |shape| (at as u32, shape.clone())));
+    let behind = |at: usize| {
+        known
+            .0
+            .get(&call.arguments.word(at))
+            .into_iter()
+            .flat_map(move |shapes| shapes.iter().map(move |shape| (at as u32, shape.clone())))
+    };
     (0..Arguments::COUNT).flat_map(behind).collect()
 }

@@ -13,8 +13,8 @@ use crate::preload::entry::Arguments;
 use crate::preload::recorder::Recorder;
 use crate::preload::roles::{ImageCall, Role};
 use crate::preload::{attach, crash, peek, thread};
-use crate::wire::event::{Event, Failure, Remains};
 use crate::wire;
+use crate::wire::event::{Event, Failure, Remains};
 
 /// After a fatal error every call fails. Only the first few say anything.
 const ECHOES: u32 = 12;
@@ -33,9 +33,11 @@ pub fn add_reason(text: &str) {
     let Some(recorder) = attach::current() else { return };
     thread::with(|thread| {
         let reasons = &mut recorder.reasons.lock().unwrap_or_else(PoisonError::into_inner).0;
-        let earlier = reasons.iter().position(|(id, _)| *id == thread.id()).and_then(|at| reasons.remove(at));
+        let earlier =
+            reasons.iter().position(|(id, _)| *id == thread.id()).and_then(|at| reasons.remove(at));
         let same_call = thread.has_reason.replace(true);
-        let mut reason = earlier.filter(|_| same_call).map(|(_, reason)| reason).unwrap_or_default();
+        let mut reason =
+            earlier.filter(|_| same_call).map(|(_, reason)| reason).unwrap_or_default();
         let room = LONGEST_REASON.saturating_sub(reason.len());
         reason.extend(text.trim().chars().chain(['\n']).take(room));
         reasons.truncate(63);
@@ -51,7 +53,8 @@ pub extern "C" fn driver_logged(_data: usize, _level: u32, message: u64, length:
 
 fn reason(call: &Invocation<'_>) -> String {
     let reasons = &call.recorder.reasons.lock().unwrap_or_else(PoisonError::into_inner).0;
-    let own = reasons.iter().find(|(id, _)| *id == call.thread.id() && call.thread.has_reason.get());
+    let own =
+        reasons.iter().find(|(id, _)| *id == call.thread.id() && call.thread.has_reason.get());
     own.map(|(_, reason)| reason.clone()).unwrap_or_default()
 }
 
@@ -91,10 +94,14 @@ pub fn record(call: &Invocation<'_>, code: u32, work: Option<u64>) {
     };
     let may_be_memory = may_be_inherited || library == Library::Driver && code == OUT_OF_MEMORY;
     let no_capture = call.recorder.captures.enter();
-    let free_memory = driver.filter(|_| may_be_memory && no_capture.is_some()).and_then(Driver::free_memory);
+    let free_memory =
+        driver.filter(|_| may_be_memory && no_capture.is_some()).and_then(Driver::free_memory);
     drop(no_capture);
-    let thread_limit = launch.as_ref().filter(|launch| launch.kernel != 0 && matches!(code, 1 | 701)).and_then(|launch| driver?.thread_limit(launch.kernel));
-    let device = driver.and_then(Driver::current_device);
+    let thread_limit = launch
+        .as_ref()
+        .filter(|launch| launch.kernel != 0 && matches!(code, 1 | 701))
+        .and_then(|launch| driver?.thread_limit(launch.kernel));
+    let device = driver.and_then(|driver| Some(driver.describe(driver.current_device()?)));
 
     let state = &mut *call.recorder.lock();
     let image = match call.hook.role {
@@ -108,7 +115,9 @@ pub fn record(call: &Invocation<'_>, code: u32, work: Option<u64>) {
         code,
         work,
         device,
-        arguments: (0..if library == Library::Driver { 6 } else { Arguments::COUNT }).map(|at| call.arguments.word(at)).collect(),
+        arguments: (0..if library == Library::Driver { 6 } else { Arguments::COUNT })
+            .map(|at| call.arguments.word(at))
+            .collect(),
         shapes: descriptors::of_arguments(call, &state.descriptors),
         reason,
         targets: image.filter(|_| BAD_IMAGE.contains(&code)).and_then(targets).unwrap_or_default(),
@@ -134,11 +143,23 @@ pub fn poisoned(recorder: &Recorder, driver: &Driver, code: u32) {
         let streams = &recorder.lock().streams;
         let living = streams.contexts.iter().filter(|context| !context.poisoned);
         // With one context there is no need to ask which.
-        living.map(|context| (context.id, streams.recorded_event(context.id).filter(|_| streams.contexts.len() > 1))).collect()
+        living
+            .map(|context| {
+                (
+                    context.id,
+                    streams.recorded_event(context.id).filter(|_| streams.contexts.len() > 1),
+                )
+            })
+            .collect()
     };
     let may_ask = alive.zip(recorder.captures.enter());
-    let is_dead = |event: Option<u64>| event.filter(|_| may_ask.is_some()).is_none_or(|event| driver.query_event(event).is_err_and(wire::is_fatal));
-    let dead: Vec<u32> = suspects.into_iter().filter(|&(_, event)| is_dead(event)).map(|(id, _)| id).collect();
+    let is_dead = |event: Option<u64>| {
+        event
+            .filter(|_| may_ask.is_some())
+            .is_none_or(|event| driver.query_event(event).is_err_and(wire::is_fatal))
+    };
+    let dead: Vec<u32> =
+        suspects.into_iter().filter(|&(_, event)| is_dead(event)).map(|(id, _)| id).collect();
     drop(may_ask);
 
     let state = &mut *recorder.lock();
@@ -149,7 +170,9 @@ pub fn poisoned(recorder: &Recorder, driver: &Driver, code: u32) {
             let page = context.page;
             let crumbs = page.map(|page| state.streams.page(page).snapshot()).unwrap_or_default();
             let own = state.streams.by_id.iter().filter(|(_, stream)| stream.context == id);
-            let streams = own.map(|(&id, stream)| (id, stream.finished, if stream.callers > 0 { u64::MAX } else { stream.last_work }));
+            let streams = own.map(|(&id, stream)| {
+                (id, stream.finished, if stream.callers > 0 { u64::MAX } else { stream.last_work })
+            });
             contexts.push(Remains { context: id, crumbs, streams: streams.collect() });
         }
     }

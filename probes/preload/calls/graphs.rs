@@ -10,13 +10,21 @@ pub fn begin(call: &Invocation<'_>, driver: &Driver, what: GraphCall) -> Pending
     let stream = || call.stream(call.arguments.word(0));
     match what {
         GraphCall::BeginCapture => call.recorder.captures.close(),
-        GraphCall::EndCapture if driver.is_capturing(stream()) == Ok(true) => return Pending::EndCapture(driver.capture_id(stream())),
+        GraphCall::EndCapture if driver.is_capturing(stream()) == Ok(true) => {
+            return Pending::EndCapture(driver.capture_id(stream()));
+        }
         _ => {}
     }
     Pending::Nothing
 }
 
-pub fn finish(call: &Invocation<'_>, driver: &Driver, what: GraphCall, pending: &Pending, status: u32) {
+pub fn finish(
+    call: &Invocation<'_>,
+    driver: &Driver,
+    what: GraphCall,
+    pending: &Pending,
+    status: u32,
+) {
     let word = |position| call.arguments.word(position);
     // A capture can end in failure, and a failed call can leave it open.
     let over = match pending {
@@ -27,13 +35,29 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, what: GraphCall, pending: 
         call.recorder.captures.open();
     }
     let event = match (what, pending) {
-        (_, &Pending::EndCapture(Some(capture))) if over && status != 0 => Event::GraphDestroyed(Graph::Capture(capture)),
+        (_, &Pending::EndCapture(Some(capture))) if over && status != 0 => {
+            Event::GraphDestroyed(Graph::Capture(capture))
+        }
         _ if status != 0 => return,
-        (_, &Pending::EndCapture(Some(capture))) => Event::CaptureEnded { capture, graph: call.returned(1) },
-        (GraphCall::BeginCapture, _) if call.hook.name.ends_with("ToGraph") => Event::GraphEdited { executable: None },
+        (_, &Pending::EndCapture(Some(capture))) => {
+            Event::CaptureEnded { capture, graph: call.returned(1) }
+        }
+        (GraphCall::BeginCapture, _) if call.hook.name.ends_with("ToGraph") => {
+            Event::GraphEdited { executable: None }
+        }
         (GraphCall::BeginCapture | GraphCall::EndCapture, _) => return,
-        (GraphCall::AddKernel, _) => return add(call, driver, Graph::Template(word(1)), Task::Launch, Launch::of_node(word(4))),
-        (GraphCall::Instantiate, _) => Event::Instantiated { graph: word(1), executable: call.returned(0) },
+        (GraphCall::AddKernel, _) => {
+            return add(
+                call,
+                driver,
+                Graph::Template(word(1)),
+                Task::Launch,
+                Launch::of_node(word(4)),
+            );
+        }
+        (GraphCall::Instantiate, _) => {
+            Event::Instantiated { graph: word(1), executable: call.returned(0) }
+        }
         (GraphCall::Update, _) => Event::Instantiated { graph: word(1), executable: word(0) },
         (GraphCall::EditTemplate, _) => Event::GraphEdited { executable: None },
         (GraphCall::EditExecutable, _) => Event::GraphEdited { executable: Some(word(0)) },
@@ -48,12 +72,21 @@ pub fn captured(call: &Invocation<'_>, driver: &Driver, task: Task, capture: u64
 }
 
 fn add(call: &Invocation<'_>, driver: &Driver, graph: Graph, task: Task, launch: Option<Launch>) {
-    if let Some(launch) = launch.as_ref().filter(|launch| !call.recorder.lock().kernels.knows(launch.kernel)) {
+    if let Some(launch) =
+        launch.as_ref().filter(|launch| !call.recorder.lock().kernels.knows(launch.kernel))
+    {
         kernels::learn(call.recorder, driver, launch.kernel);
     }
     let state = &mut *call.recorder.lock();
     let stamp = state.stamp_now(call);
-    let (action, _) = action::describe(call, task, launch.as_ref(), &mut state.kernels, &state.streams, &mut state.log);
+    let (action, _) = action::describe(
+        call,
+        task,
+        launch.as_ref(),
+        &mut state.kernels,
+        &state.streams,
+        &mut state.log,
+    );
     if !matches!(action, Action::Wait { .. } | Action::Other) {
         state.log.write(&Event::Node { graph, call: stamp, action });
     }

@@ -55,15 +55,24 @@ impl Kernels {
         self.buffer.clear();
         let Some(kernel) = self.known.get(&launch.kernel) else { return (0, &[]) };
         if log.needs(kernel.key) {
-            log.write(&Event::Kernel { key: kernel.key, name: &kernel.name, parameters: kernel.parameters.clone() });
+            log.write(&Event::Kernel {
+                key: kernel.key,
+                name: &kernel.name,
+                parameters: kernel.parameters.clone(),
+            });
         }
         if launch.parameters != 0 {
-            for (slot, &(offset, size)) in (launch.parameters..).step_by(8).zip(&kernel.parameters) {
+            for (slot, &(offset, size)) in (launch.parameters..).step_by(8).zip(&kernel.parameters)
+            {
                 if offset as usize + size as usize > PARAMETER_BYTES_LIMIT {
                     break;
                 }
                 self.buffer.resize(offset as usize, 0);
-                peek::argument_bytes(peek::argument(slot).unwrap_or(0), size as usize, &mut self.buffer);
+                peek::argument_bytes(
+                    peek::argument(slot).unwrap_or(0),
+                    size as usize,
+                    &mut self.buffer,
+                );
             }
         } else if let Some((buffer, size)) = packed(launch.extra) {
             peek::argument_bytes(buffer, size.min(PARAMETER_BYTES_LIMIT), &mut self.buffer);
@@ -113,7 +122,11 @@ pub fn note_image(call: &Invocation<'_>, driver: &Driver, what: ImageCall) {
         remember(kernels, made, image);
     }
     if !driver.names_kernels() {
-        let name = if named { Some(peek::argument_text(call.arguments.word(2))) } else { kernels.asked.get(&source).cloned() };
+        let name = if named {
+            Some(peek::argument_text(call.arguments.word(2)))
+        } else {
+            kernels.asked.get(&source).cloned()
+        };
         let Some(name) = name.filter(|name| kernels.asked.get(&made) != Some(name)) else { return };
         if kernels.asked_bytes > NAME_BYTES_LIMIT {
             kernels.asked.clear();

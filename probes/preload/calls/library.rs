@@ -45,12 +45,17 @@ pub fn begin(call: &Invocation<'_>, role: Role) {
     let decided = &call.recorder.logs.decided[usize::from(is_cudnn)];
     if !decided.load(Relaxed) && !decided.swap(true, Relaxed) {
         let prefix = if is_cudnn { "CUDNN_LOG" } else { "CUBLASLT_LOG" };
-        let users_own = std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        let users_own = std::env::vars_os()
+            .any(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
         if role != Role::SetLogger && !users_own {
             listen(call.hook.real, is_cudnn);
             call.recorder.logs.holds_cublas.fetch_or(!is_cudnn, Relaxed);
         }
-    } else if role == Role::SetLogger && !is_cudnn && call.thread.library_depth.get() == 0 && call.recorder.logs.holds_cublas.swap(false, Relaxed) {
+    } else if role == Role::SetLogger
+        && !is_cudnn
+        && call.thread.library_depth.get() == 0
+        && call.recorder.logs.holds_cublas.swap(false, Relaxed)
+    {
         // Or the level or file that the program asks for would send its log to the probe.
         set_cublas_logger(call.hook.real, 0, 0);
     }
@@ -72,12 +77,18 @@ fn configure(beside: usize, name: &CStr, arguments: [usize; 3]) -> bool {
     let function = loader::locate(beside).and_then(|(path, _)| loader::find_in(&path, name));
     let [a, b, c] = arguments;
     // SAFETY: the three functions named below take at most three integers or pointers.
-    function.is_some_and(|function| unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c) } == 0)
+    function.is_some_and(
+        |function| unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c) } == 0,
+    )
 }
 
 fn listen(beside: usize, is_cudnn: bool) {
     if is_cudnn {
-        configure(beside, c"cudnnSetCallback", [CUDNN_ERRORS_AND_WARNINGS as usize, 0, cudnn_logged as *const () as usize]);
+        configure(
+            beside,
+            c"cudnnSetCallback",
+            [CUDNN_ERRORS_AND_WARNINGS as usize, 0, cudnn_logged as *const () as usize],
+        );
     } else {
         set_cublas_logger(beside, cublas_logged as *const () as usize, CUBLAS_ERRORS);
     }

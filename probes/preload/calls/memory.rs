@@ -10,7 +10,9 @@ pub fn allocated(call: &Invocation<'_>, driver: &Driver) {
     let word = |position| call.arguments.word(position);
     let (memory, address, size) = match call.hook.role {
         Role::Allocate(memory) => (memory, call.returned(0), word(1)),
-        Role::AllocatePitched => (Memory::Device, call.returned(0), call.returned(1).saturating_mul(word(3))),
+        Role::AllocatePitched => {
+            (Memory::Device, call.returned(0), call.returned(1).saturating_mul(word(3)))
+        }
         Role::Register(memory) => (memory, word(0), word(1)),
         _ => (Memory::Pooled, call.returned(0), word(1)),
     };
@@ -25,7 +27,11 @@ pub fn allocated(call: &Invocation<'_>, driver: &Driver) {
 pub fn in_stream(call: &Invocation<'_>, driver: &Driver, task: Task, begun: Call<'_>) {
     match task {
         Task::Allocate => allocated(call, driver),
-        Task::Free => call.recorder.lock().log.write(&Event::Freed { call: begun, address: call.arguments.word(0), size: None }),
+        Task::Free => call.recorder.lock().log.write(&Event::Freed {
+            call: begun,
+            address: call.arguments.word(0),
+            size: None,
+        }),
         _ => {}
     }
 }
@@ -42,7 +48,8 @@ pub fn begin_free(call: &Invocation<'_>, driver: &Driver) -> Call<'static> {
 }
 
 pub fn finish_free(call: &Invocation<'_>, begun: Call<'_>, status: u32) {
-    let (address, size) = (call.arguments.word(0), (call.hook.role == Role::Unmap).then(|| call.arguments.word(1)));
+    let (address, size) =
+        (call.arguments.word(0), (call.hook.role == Role::Unmap).then(|| call.arguments.word(1)));
     let log = &mut call.recorder.lock().log;
     log.write(&Event::Unblocked { thread: begun.thread });
     if status == 0 && address != 0 {

@@ -78,7 +78,9 @@ pub fn dispatch(hook: &'static Hook, frame: &Frame) -> u64 {
         });
         let result = match hook.library {
             Library::Driver => with_flag(&thread.busy, true, || arguments.forward(hook.real)),
-            _ => with_flag(&thread.library_depth, thread.library_depth.get() + 1, || arguments.forward(hook.real)),
+            _ => with_flag(&thread.library_depth, thread.library_depth.get() + 1, || {
+                arguments.forward(hook.real)
+            }),
         };
         if let Some((pending, call)) = begun.flatten() {
             as_guest(thread, || finish(&call, pending, result as u32));
@@ -119,7 +121,9 @@ fn begin(call: &Invocation<'_>) -> Pending {
     let Some(driver) = driver::get() else { return Pending::Nothing };
     match call.hook.role {
         Role::Work(task, stream) => work::begin(call, driver, task, stream),
-        Role::Watch(what) => watch::begin(call, driver, what).map_or(Pending::Nothing, Pending::Watch),
+        Role::Watch(what) => {
+            watch::begin(call, driver, what).map_or(Pending::Nothing, Pending::Watch)
+        }
         Role::Free | Role::Unmap => Pending::Free(memory::begin_free(call, driver)),
         Role::Graph(what) => graphs::begin(call, driver, what),
         Role::EndContext(_) => {
@@ -136,8 +140,12 @@ fn finish(call: &Invocation<'_>, pending: Pending, status: u32) {
         library::finish(call, role, status);
     } else if let Some(driver) = driver::get() {
         match (call.hook.role, pending) {
-            (_, Pending::Work(submission)) => work = Some(work::finish(call, driver, submission, status)),
-            (Role::Work(task, _), Pending::Captured(capture)) if status == 0 => graphs::captured(call, driver, task, capture),
+            (_, Pending::Work(submission)) => {
+                work = Some(work::finish(call, driver, submission, status))
+            }
+            (Role::Work(task, _), Pending::Captured(capture)) if status == 0 => {
+                graphs::captured(call, driver, task, capture)
+            }
             (_, Pending::Watch(question)) => watch::finish(call, question, status),
             (_, Pending::Free(begun)) => memory::finish_free(call, begun, status),
             (Role::Graph(what), pending) => graphs::finish(call, driver, what, &pending, status),
@@ -158,7 +166,9 @@ fn finish(call: &Invocation<'_>, pending: Pending, status: u32) {
 
 fn succeeded(call: &Invocation<'_>, driver: &Driver) {
     match call.hook.role {
-        Role::Allocate(_) | Role::AllocatePitched | Role::Register(_) => memory::allocated(call, driver),
+        Role::Allocate(_) | Role::AllocatePitched | Role::Register(_) => {
+            memory::allocated(call, driver)
+        }
         Role::Image(what) => kernels::note_image(call, driver, what),
         Role::CreateContext => contexts::created(call.recorder, call.returned(0)),
         Role::Unrecorded => {

@@ -3,8 +3,8 @@
 use super::Invocation;
 use crate::preload::driver::{Driver, Handle, NOT_READY};
 use crate::preload::roles::Watch;
-use crate::wire::event::Event;
 use crate::wire;
+use crate::wire::event::Event;
 
 /// Microseconds between records of a program that keeps asking.
 const BUSY_INTERVAL: u64 = 200_000;
@@ -53,7 +53,11 @@ pub fn begin(call: &Invocation<'_>, driver: &Driver, what: Watch) -> Option<Ques
     };
     if question.blocks {
         let call = state.stamp_now(call);
-        state.log.write(&Event::Blocked { call, stream: question.stream, context: question.context });
+        state.log.write(&Event::Blocked {
+            call,
+            stream: question.stream,
+            context: question.context,
+        });
     }
     Some(question)
 }
@@ -65,10 +69,17 @@ pub fn finish(call: &Invocation<'_>, question: Question, status: u32) {
     }
     match (status, question.stream, question.context) {
         (0, Some(stream), _) => state.streams.finish(&mut state.log, stream, question.tick),
-        (0, _, Some(context)) => state.streams.finish_context(&mut state.log, context, question.tick),
+        (0, _, Some(context)) => {
+            state.streams.finish_context(&mut state.log, context, question.tick)
+        }
         (NOT_READY, Some(id), _) => {
             let time = wire::now();
-            if let Some(stream) = state.streams.by_id.get_mut(&id).filter(|stream| time - stream.told_busy > BUSY_INTERVAL) {
+            if let Some(stream) = state
+                .streams
+                .by_id
+                .get_mut(&id)
+                .filter(|stream| time - stream.told_busy > BUSY_INTERVAL)
+            {
                 stream.told_busy = time;
                 state.log.write(&Event::StillBusy { stream: id, time });
             }

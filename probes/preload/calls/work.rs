@@ -4,14 +4,14 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Invocation, Pending, action, failure, memory};
+use crate::preload::contexts;
 use crate::preload::driver::{Driver, Handle, MISSING, SHUTTING_DOWN, Status};
 use crate::preload::fence::{self, Need};
 use crate::preload::recorder::{Mode, State};
 use crate::preload::roles::Task;
 use crate::preload::serial::{self, Turn};
-use crate::preload::contexts;
-use crate::wire::event::{Call, Event, Key, Work};
 use crate::wire;
+use crate::wire::event::{Call, Event, Key, Work};
 
 /// How long one thread's call may keep another's off the same stream, in microseconds. After that
 /// the two overlap, and the report has more candidates.
@@ -33,10 +33,19 @@ pub struct Submission {
     _turn: Option<Turn<'static>>,
 }
 
-pub fn begin(call: &Invocation<'_>, driver: &Driver, task: Task, position: Option<usize>) -> Pending {
+pub fn begin(
+    call: &Invocation<'_>,
+    driver: &Driver,
+    task: Task,
+    position: Option<usize>,
+) -> Pending {
     let recorder = call.recorder;
     let launch = action::Launch::of(call, task);
-    let handle = call.stream(launch.as_ref().map_or_else(|| position.map_or(0, |at| call.arguments.word(at)), |launch| launch.stream));
+    let handle =
+        call.stream(launch.as_ref().map_or_else(
+            || position.map_or(0, |at| call.arguments.word(at)),
+            |launch| launch.stream,
+        ));
     // Asking a capturing stream for its id would invalidate the capture.
     let id = match driver.is_capturing(handle) {
         Ok(true) => return driver.capture_id(handle).map_or(Pending::Nothing, Pending::Captured),
@@ -48,24 +57,33 @@ pub fn begin(call: &Invocation<'_>, driver: &Driver, task: Task, position: Optio
             failure::poisoned(recorder, driver, code);
             return Pending::Nothing;
         }
-        Err(MISSING) => recorder.lock().log.gap("which work had finished: the driver is older than CUDA 12.0"),
+        Err(MISSING) => {
+            recorder.lock().log.gap("which work had finished: the driver is older than CUDA 12.0")
+        }
         _ => {}
     }
     let runs_code = launch.is_some() || task == Task::LaunchGraph;
-    let takes_turn = recorder.mode == Mode::Sync && can_fault(task) || recorder.mode == Mode::StreamSync && runs_code;
+    let takes_turn = recorder.mode == Mode::Sync && can_fault(task)
+        || recorder.mode == Mode::StreamSync && runs_code;
     let _turn = takes_turn.then(|| serial::take_turn(recorder, call.thread.id()));
     let alive = recorder.teardowns.enter();
-    let (mut guard, now) = lock_when_ready(call, driver, id.ok().filter(|_| alive.is_some()).map(|id| (id, handle)), launch.as_ref());
+    let (mut guard, now) = lock_when_ready(
+        call,
+        driver,
+        id.ok().filter(|_| alive.is_some()).map(|id| (id, handle)),
+        launch.as_ref(),
+    );
 
     let state = &mut *guard;
     let stamp = state.stamp(call, now);
     let stream = id.ok().and_then(|id| state.streams.describe(id));
-    let alone = stream.and_then(|stream| state.streams.by_id.get_mut(&stream.id)).is_some_and(|stream| {
-        stream.callers += 1;
-        stream.crowded = stream.callers > 1;
-        stream.entered = if stream.crowded { stream.entered } else { now };
-        !stream.crowded
-    });
+    let alone =
+        stream.and_then(|stream| state.streams.by_id.get_mut(&stream.id)).is_some_and(|stream| {
+            stream.callers += 1;
+            stream.crowded = stream.callers > 1;
+            stream.entered = if stream.crowded { stream.entered } else { now };
+            !stream.crowded
+        });
     let need = match task {
         Task::Allocate | Task::Free => Need::Never,
         Task::WaitEvent | Task::Other => Need::FromTheSide,
@@ -73,22 +91,42 @@ pub fn begin(call: &Invocation<'_>, driver: &Driver, task: Task, position: Optio
         _ => Need::Always,
     };
     let usable = stream.filter(|_| alone && alive.is_some());
-    let fence = usable.and_then(|stream| fence::plan(recorder, &mut state.streams, stream.id, stamp.tick, need));
-    let poll = usable.filter(|_| state.streams.by_id.len() > 1 && now - state.streams.last_poll > POLL_INTERVAL);
+    let fence = usable
+        .and_then(|stream| fence::plan(recorder, &mut state.streams, stream.id, stamp.tick, need));
+    let poll = usable
+        .filter(|_| state.streams.by_id.len() > 1 && now - state.streams.last_poll > POLL_INTERVAL);
     if poll.is_some() {
         state.streams.last_poll = now;
     }
     let launches = &recorder.shared.header().launches;
     let ordinal = if runs_code { launches.load(Relaxed) + 1 } else { 0 };
-    let (action, kernel) = action::describe(call, task, launch.as_ref(), &mut state.kernels, &state.streams, &mut state.log);
-    state.log.write(&Event::Work(Work { call: stamp, stream, fenced: fence.is_some(), launch: ordinal, action }));
+    let (action, kernel) = action::describe(
+        call,
+        task,
+        launch.as_ref(),
+        &mut state.kernels,
+        &state.streams,
+        &mut state.log,
+    );
+    state.log.write(&Event::Work(Work {
+        call: stamp,
+        stream,
+        fenced: fence.is_some(),
+        launch: ordinal,
+        action,
+    }));
     if runs_code {
         launches.store(ordinal, Relaxed);
     }
     drop(guard);
 
     if let Some(stream) = poll {
-        note(call, driver, None, fence::poll(recorder, driver, stream.context, Some(stream.id), POLL_STREAMS));
+        note(
+            call,
+            driver,
+            None,
+            fence::poll(recorder, driver, stream.context, Some(stream.id), POLL_STREAMS),
+        );
     }
     let placed = fence.map(|fence| fence.place(driver, handle, stamp.tick));
     // In a dead context the work cannot start, which is all that a missing breadcrumb claims.
@@ -110,11 +148,15 @@ fn lock_when_ready(
         let state = call.recorder.lock();
         let now = wire::now();
         let entry = stream.and_then(|(id, _)| state.streams.by_id.get(&id));
-        if let Some((id, handle)) = stream.filter(|_| !prepared && entry.is_none_or(|entry| entry.slot.is_none() && !entry.refused)) {
+        if let Some((id, handle)) = stream.filter(|_| {
+            !prepared && entry.is_none_or(|entry| entry.slot.is_none() && !entry.refused)
+        }) {
             drop(state);
             prepared = true;
             note(call, driver, None, contexts::prepare(call.recorder, driver, handle, id));
-        } else if let Some(launch) = launch.filter(|launch| !described && !state.kernels.knows(launch.kernel)) {
+        } else if let Some(launch) =
+            launch.filter(|launch| !described && !state.kernels.knows(launch.kernel))
+        {
             drop(state);
             described = true;
             super::kernels::learn(call.recorder, driver, launch.kernel);
@@ -141,8 +183,12 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
     let id = stream.map(|(id, _)| id);
     let real_work = can_fault(task) && status == 0;
     let recorded = {
-        let passes = (real_work && submission.alone).then(|| recorder.teardowns.enter().zip(recorder.captures.enter())).flatten();
-        let event = passes.as_ref().and(id).and_then(|id| recorder.lock().streams.by_id.get(&id).filter(|stream| !stream.refused)?.slot);
+        let passes = (real_work && submission.alone)
+            .then(|| recorder.teardowns.enter().zip(recorder.captures.enter()))
+            .flatten();
+        let event = passes.as_ref().and(id).and_then(|id| {
+            recorder.lock().streams.by_id.get(&id).filter(|stream| !stream.refused)?.slot
+        });
         event.map(|slot| driver.record(slot.event, handle))
     };
     {
@@ -183,7 +229,9 @@ fn note(call: &Invocation<'_>, driver: &Driver, stream: Option<u64>, result: Sta
             let state = &mut *call.recorder.lock();
             if let Some(stream) = stream.and_then(|id| state.streams.by_id.get_mut(&id)) {
                 stream.refused = true;
-                state.log.gap(&format!("breadcrumbs on some streams: the driver refused them (error {code})"));
+                state.log.gap(&format!(
+                    "breadcrumbs on some streams: the driver refused them (error {code})"
+                ));
             }
         }
     }

@@ -55,7 +55,8 @@ impl Callers {
             return;
         }
         let known = self.threads.iter().position(|thread| thread.state == state);
-        let sighting = known.map_or(Sighting { state, ..Sighting::default() }, |at| self.threads.remove(at));
+        let sighting =
+            known.map_or(Sighting { state, ..Sighting::default() }, |at| self.threads.remove(at));
         if self.threads.len() == THREADS {
             self.threads.remove(0);
         }
@@ -63,7 +64,13 @@ impl Callers {
     }
 
     /// The stack of the one thread that is in a backward pass. With two, there is no telling.
-    pub fn waiting(&mut self, python: &Interpreter, log: &mut Log, scratch: &mut Scratch, idle: u64) -> Key {
+    pub fn waiting(
+        &mut self,
+        python: &Interpreter,
+        log: &mut Log,
+        scratch: &mut Scratch,
+        idle: u64,
+    ) -> Key {
         let fresh = self.answer == 0 || log.holds(self.answer);
         if !std::mem::take(&mut self.stirred) && idle < SAME_PASS && fresh {
             return self.answer;
@@ -84,10 +91,15 @@ impl Sighting {
     fn look(&mut self, python: &Interpreter, log: &mut Log, scratch: &mut Scratch) {
         let memory = Witnessed::default();
         let in_backward = python.frames(&memory, self.state).next().is_some_and(|(code, _)| {
-            let code = python.parts(&memory, code).and_then(|parts| parts.read(&memory, &mut scratch.bytes));
-            code.is_some_and(|code| WAITING_IN.iter().any(|file| code.file.bytes.ends_with(file.as_bytes())))
+            let code = python
+                .parts(&memory, code)
+                .and_then(|parts| parts.read(&memory, &mut scratch.bytes));
+            code.is_some_and(|code| {
+                WAITING_IN.iter().any(|file| code.file.bytes.ends_with(file.as_bytes()))
+            })
         });
-        self.stack = if in_backward { python.capture(&memory, self.state, log, scratch) } else { 0 };
+        self.stack =
+            if in_backward { python.capture(&memory, self.state, log, scratch) } else { 0 };
         self.witness = memory.0.take();
         self.witness.sort_unstable();
         self.witness.dedup();
@@ -103,13 +115,16 @@ impl Sighting {
         let length = |group: &[(u64, u64)]| (group[group.len() - 1].0 + 8 - group[0].0) as usize;
         let ranges: Vec<_> = groups().map(|group| peek::range(group[0].0, length(group))).collect();
         let mut bytes = vec![0; groups().map(length).sum()];
-        if bytes.is_empty() || peek::gather(&ranges, bytes.as_mut_ptr(), bytes.len()) < bytes.len() {
+        if bytes.is_empty() || peek::gather(&ranges, bytes.as_mut_ptr(), bytes.len()) < bytes.len()
+        {
             return false;
         }
         let mut rest = &bytes[..];
         groups().all(|group| {
             let now = rest.split_off(..length(group)).unwrap_or_default();
-            group.iter().all(|(address, word)| now[(address - group[0].0) as usize..].starts_with(&word.to_ne_bytes()))
+            group.iter().all(|(address, word)| {
+                now[(address - group[0].0) as usize..].starts_with(&word.to_ne_bytes())
+            })
         })
     }
 }

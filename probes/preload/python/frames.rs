@@ -35,7 +35,9 @@ impl Memory for Own {
     fn copy(&self, address: u64, into: &mut [u8]) -> Option<()> {
         // SAFETY: every address comes from this thread's live frames by the layout of the running
         // version, and objects' types are checked before their fields are followed.
-        (address >= 4096).then(|| unsafe { std::ptr::copy_nonoverlapping(address as *const u8, into.as_mut_ptr(), into.len()) })
+        (address >= 4096).then(|| unsafe {
+            std::ptr::copy_nonoverlapping(address as *const u8, into.as_mut_ptr(), into.len())
+        })
     }
 }
 
@@ -67,16 +69,23 @@ pub struct CodeParts {
 
 impl Interpreter {
     /// Each frame's code object and bytecode offset, innermost first.
-    pub fn frames<'a>(&'a self, memory: &'a impl Memory, state: u64) -> impl Iterator<Item = (u64, u32)> + 'a {
+    pub fn frames<'a>(
+        &'a self,
+        memory: &'a impl Memory,
+        state: u64,
+    ) -> impl Iterator<Item = (u64, u32)> + 'a {
         let layout = &self.layout;
-        let top = memory.moving(state + layout.top_frame.0).and_then(|top| match layout.top_frame.1 {
-            Some(offset) => memory.moving(top.checked_add(offset)?),
-            None => Some(top),
-        });
+        let top =
+            memory.moving(state + layout.top_frame.0).and_then(|top| match layout.top_frame.1 {
+                Some(offset) => memory.moving(top.checked_add(offset)?),
+                None => Some(top),
+            });
         let is_frame = |frame: &u64| (4096..1 << 57).contains(frame);
-        std::iter::successors(top.filter(is_frame), move |frame| memory.moving(frame + layout.frame_previous).filter(is_frame))
-            .take(DEEPEST)
-            .filter_map(move |frame| self.position(memory, frame))
+        std::iter::successors(top.filter(is_frame), move |frame| {
+            memory.moving(frame + layout.frame_previous).filter(is_frame)
+        })
+        .take(DEEPEST)
+        .filter_map(move |frame| self.position(memory, frame))
     }
 
     #[inline]
@@ -111,7 +120,8 @@ impl Interpreter {
 
     #[inline]
     fn check_type(&self, memory: &impl Memory, object: u64, expected: u64) -> Option<()> {
-        (object < 1 << 57 && memory.word(object + self.layout.header() - 8)? == expected).then_some(())
+        (object < 1 << 57 && memory.word(object + self.layout.header() - 8)? == expected)
+            .then_some(())
     }
 
     #[inline]
@@ -134,11 +144,16 @@ impl Interpreter {
         self.check_type(memory, text, self.text_type)?;
         let characters = memory.word(text + layout.header())?;
         // The bits are: interned (2, or a whole byte in free-threaded 3.14), width (3), compact, ASCII.
-        let state = memory.word(text + layout.header() + 16)? >> if layout.frame_bytecode_copy().is_some() { 8 } else { 2 };
+        let state = memory.word(text + layout.header() + 16)?
+            >> if layout.frame_bytecode_copy().is_some() { 8 } else { 2 };
         let (width, compact, ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
         let address = text + if ascii { layout.text_data.0 } else { layout.text_data.1 };
         let length = characters.saturating_mul(width).min(LONGEST_TEXT);
-        (compact && matches!(width, 1 | 2 | 4)).then_some(Span { address, length, width: width as u8 })
+        (compact && matches!(width, 1 | 2 | 4)).then_some(Span {
+            address,
+            length,
+            width: width as u8,
+        })
     }
 }
 
@@ -151,7 +166,10 @@ impl CodeParts {
             let end = memory.word(span.address + span.length - 8).unwrap_or(0);
             mix(span.address ^ span.length << 48, end)
         };
-        mix(mix(sample(&self.file) ^ u64::from(self.first_line), sample(&self.name)), sample(&self.table))
+        mix(
+            mix(sample(&self.file) ^ u64::from(self.first_line), sample(&self.name)),
+            sample(&self.table),
+        )
     }
 
     /// Copies the parts into `buffer`, which holds `CODE_BYTES`.

@@ -40,17 +40,21 @@ impl Interpreter {
             let numbers = version.trim_end_matches('+').split('.').map(|part| part.parse().ok());
             let [3, minor, _] = numbers.collect::<Option<Vec<u8>>>()?[..] else { return None };
             // From 3.13 the runtime starts with a description of the build.
-            let free_threaded = minor >= 13 && peek::argument::<u64>(symbol(c"_PyRuntime")? as u64 + 16)? != 0;
+            let free_threaded =
+                minor >= 13 && peek::argument::<u64>(symbol(c"_PyRuntime")? as u64 + 16)? != 0;
             Some(Self {
                 layout: Layout::of(minor, free_threaded)?,
                 thread_state: symbol(c"PyGILState_GetThisThreadState")?,
-                is_finalizing: symbol(c"Py_IsFinalizing").or_else(|| symbol(c"_Py_IsFinalizing"))?,
+                is_finalizing: symbol(c"Py_IsFinalizing")
+                    .or_else(|| symbol(c"_Py_IsFinalizing"))?,
                 code_type: symbol(c"PyCode_Type")? as u64,
                 text_type: symbol(c"PyUnicode_Type")? as u64,
                 evaluator: symbol(c"_PyEval_EvalFrameDefault")? as u64,
             })
         };
-        interpreter().map(Some).ok_or_else(|| format!("Python stacks: gpudiag does not know this build of Python {version}"))
+        interpreter().map(Some).ok_or_else(|| {
+            format!("Python stacks: gpudiag does not know this build of Python {version}")
+        })
     }
 
     /// The calling thread's state. At exit the interpreter frees it while the thread still runs.
@@ -63,7 +67,13 @@ impl Interpreter {
     }
 
     /// The key of a thread's stack, or zero if it has no frames.
-    fn capture(&self, memory: &impl Memory, state: u64, log: &mut Log, scratch: &mut Scratch) -> Key {
+    fn capture(
+        &self,
+        memory: &impl Memory,
+        state: u64,
+        log: &mut Log,
+        scratch: &mut Scratch,
+    ) -> Key {
         scratch.frames.clear();
         let mut key = 2;
         for (code, offset) in self.frames(memory, state) {
@@ -78,7 +88,9 @@ impl Interpreter {
         if log.needs(key) {
             for &(code, key, _) in &scratch.frames {
                 if log.needs(key)
-                    && let Some(code) = self.parts(memory, code).and_then(|parts| parts.read(memory, &mut scratch.bytes))
+                    && let Some(code) = self
+                        .parts(memory, code)
+                        .and_then(|parts| parts.read(memory, &mut scratch.bytes))
                 {
                     log.write(&Event::Code { key, code });
                 }

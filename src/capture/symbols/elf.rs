@@ -5,7 +5,9 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
+use object::{
+    Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef, SymbolKind,
+};
 
 use crate::wire::unwind::{Rule, Tables};
 
@@ -14,7 +16,13 @@ pub fn path_of(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn with_elf<T>(file: &File, read: impl for<'a> FnOnce(&ElfFile64<'a, Endianness, &'a ReadCache<File>>, &'a ReadCache<File>) -> Option<T>) -> Option<T> {
+fn with_elf<T>(
+    file: &File,
+    read: impl for<'a> FnOnce(
+        &ElfFile64<'a, Endianness, &'a ReadCache<File>>,
+        &'a ReadCache<File>,
+    ) -> Option<T>,
+) -> Option<T> {
     // Opened again, so that threads do not share a file position.
     let cache = ReadCache::new(File::open(path_of(file)).ok()?);
     read(&ElfFile64::parse(&cache).ok()?, &cache)
@@ -27,9 +35,16 @@ fn with_elf<T>(file: &File, read: impl for<'a> FnOnce(&ElfFile64<'a, Endianness,
 pub fn functions(file: &File, addresses: &[u64]) -> (BTreeMap<u64, String>, bool) {
     let found = with_elf(file, |elf, _| {
         let mut names = BTreeMap::new();
-        for symbol in elf.dynamic_symbols().chain(elf.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {
+        for symbol in elf
+            .dynamic_symbols()
+            .chain(elf.symbols())
+            .filter(|symbol| symbol.kind() == SymbolKind::Text)
+        {
             let from = addresses.partition_point(|&address| address < symbol.address());
-            for &address in addresses[from..].iter().take_while(|&&address| address - symbol.address() < symbol.size()) {
+            for &address in addresses[from..]
+                .iter()
+                .take_while(|&&address| address - symbol.address() < symbol.size())
+            {
                 if let (false, Ok(name)) = (names.contains_key(&address), symbol.name()) {
                     names.insert(address, name.to_owned());
                 }
@@ -52,24 +67,38 @@ pub struct Unwinder {
 impl Unwinder {
     pub fn read(file: &File) -> Option<Self> {
         with_elf(file, |elf, data| {
-            let (index, frames) = (elf.section_by_name(".eh_frame_hdr")?, elf.section_by_name(".eh_frame")?);
-            let (first, last) = if index.address() < frames.address() { (&index, &frames) } else { (&frames, &index) };
+            let (index, frames) =
+                (elf.section_by_name(".eh_frame_hdr")?, elf.section_by_name(".eh_frame")?);
+            let (first, last) = if index.address() < frames.address() {
+                (&index, &frames)
+            } else {
+                (&frames, &index)
+            };
             let length = (last.address() - first.address()).checked_add(last.size())?;
             Some(Self {
                 bytes: data.read_bytes_at(first.file_range()?.0, length).ok()?.to_vec(),
                 address: first.address(),
                 index: index.address(),
-                segments: elf.segments().map(|segment| (segment.file_range().0, segment.file_range().1, segment.address())).collect(),
+                segments: elf
+                    .segments()
+                    .map(|segment| {
+                        (segment.file_range().0, segment.file_range().1, segment.address())
+                    })
+                    .collect(),
             })
         })
     }
 
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
-        self.segments.iter().find_map(|&(start, size, address)| address.checked_add(file_offset.checked_sub(start).filter(|&offset| offset < size)?))
+        self.segments.iter().find_map(|&(start, size, address)| {
+            address.checked_add(file_offset.checked_sub(start).filter(|&offset| offset < size)?)
+        })
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        Tables { bytes: &self.bytes, address: self.address, index: self.index }.rule(address).map(|(rule, _)| rule)
+        Tables { bytes: &self.bytes, address: self.address, index: self.index }
+            .rule(address)
+            .map(|(rule, _)| rule)
     }
 }
 
@@ -82,7 +111,10 @@ pub fn escapes_preload(file: &File) -> Option<&'static str> {
         return Some("is a 32-bit program");
     }
     with_elf(file, |elf, _| {
-        let dynamic = elf.elf_program_headers().iter().any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP);
+        let dynamic = elf
+            .elf_program_headers()
+            .iter()
+            .any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP);
         (!dynamic).then_some("is statically linked")
     })
 }

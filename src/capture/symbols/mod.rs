@@ -69,7 +69,10 @@ impl Symbols {
             }
         }
         for (id, (binary, addresses)) in wanted {
-            let names = self.binaries.entry(id).or_insert_with(|| Names { binary: Arc::downgrade(binary), frames: HashMap::new() });
+            let names = self.binaries.entry(id).or_insert_with(|| Names {
+                binary: Arc::downgrade(binary),
+                frames: HashMap::new(),
+            });
             names.frames.extend(look_up(binary, &Vec::from_iter(addresses)));
         }
     }
@@ -77,7 +80,9 @@ impl Symbols {
     fn frames(&self, stack: &RawStack) -> Vec<Frame> {
         match stack {
             RawStack::Native(frames) => {
-                let named = frames.iter().filter_map(|(binary, address)| self.binaries.get(&(Arc::as_ptr(binary) as usize))?.frames.get(address));
+                let named = frames.iter().filter_map(|(binary, address)| {
+                    self.binaries.get(&(Arc::as_ptr(binary) as usize))?.frames.get(address)
+                });
                 named.flatten().cloned().collect()
             }
             RawStack::Python(frames) => {
@@ -100,7 +105,8 @@ impl Symbols {
         for frame in frames {
             let Some(place) = frame.file.clone().zip(frame.line) else { continue };
             let text = self.lines.entry(place).or_insert_with_key(|(file, line)| {
-                let source = files.entry(file.clone()).or_insert_with(|| read_source(file, self.started));
+                let source =
+                    files.entry(file.clone()).or_insert_with(|| read_source(file, self.started));
                 let text = source.as_ref()?.lines().nth(line.checked_sub(1)? as usize)?;
                 Some(redactor.secrets(text.trim()).chars().take(LONGEST_LINE).collect())
             });
@@ -111,14 +117,24 @@ impl Symbols {
 
 /// A file that was edited after the run began no longer has the lines that ran.
 fn read_source(path: &str, started: SystemTime) -> Option<String> {
-    let file = std::fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_SOURCE)?;
+    let file = std::fs::metadata(path)
+        .ok()
+        .filter(|file| file.is_file() && file.len() <= LARGEST_SOURCE)?;
     let unchanged = file.modified().ok()? <= started;
-    unchanged.then(|| std::fs::read(path).ok()).flatten().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    unchanged
+        .then(|| std::fs::read(path).ok())
+        .flatten()
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn look_up(binary: &Binary, addresses: &[u64]) -> Vec<(u64, Vec<Frame>)> {
-    let (symbols, has_lines) = binary.file.as_ref().map(|file| elf::functions(file, addresses)).unwrap_or_default();
-    let debug = binary.file.as_ref().filter(|_| has_lines).and_then(|file| addr2line::Loader::new(elf::path_of(file)).ok());
+    let (symbols, has_lines) =
+        binary.file.as_ref().map(|file| elf::functions(file, addresses)).unwrap_or_default();
+    let debug = binary
+        .file
+        .as_ref()
+        .filter(|_| has_lines)
+        .and_then(|file| addr2line::Loader::new(elf::path_of(file)).ok());
     let frames_at = |address: u64| {
         let bare = Frame {
             function: symbols.get(&address).map(|symbol| names::function(symbol)),
@@ -129,9 +145,16 @@ fn look_up(binary: &Binary, addresses: &[u64]) -> Vec<(u64, Vec<Frame>)> {
         let mut inlined = debug.as_ref().and_then(|debug| debug.find_frames(address).ok());
         let mut frames: Vec<Frame> = std::iter::from_fn(|| inlined.as_mut()?.next().ok()?)
             .map(|frame| Frame {
-                function: frame.function.as_ref().and_then(|name| Some(names::function(&name.raw_name().ok()?))),
+                function: frame
+                    .function
+                    .as_ref()
+                    .and_then(|name| Some(names::function(&name.raw_name().ok()?))),
                 file: frame.location.as_ref().and_then(|location| location.file).map(String::from),
-                line: frame.location.as_ref().and_then(|location| location.line).filter(|&line| line > 0),
+                line: frame
+                    .location
+                    .as_ref()
+                    .and_then(|location| location.line)
+                    .filter(|&line| line > 0),
                 ..bare.clone()
             })
             .collect();

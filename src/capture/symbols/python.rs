@@ -13,13 +13,20 @@ pub struct Code {
 impl From<event::Code<'_>> for Code {
     fn from(code: event::Code<'_>) -> Self {
         let event::Code { minor_version, first_line, .. } = code;
-        Self { file: decode(code.file), name: decode(code.name), minor_version, first_line, table: code.line_table.to_vec() }
+        Self {
+            file: decode(code.file),
+            name: decode(code.name),
+            minor_version,
+            first_line,
+            table: code.line_table.to_vec(),
+        }
     }
 }
 
 fn decode(text: Text<'_>) -> String {
     let units = text.bytes.chunks_exact(usize::from(text.width).clamp(1, 4));
-    let number = |unit: &[u8]| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
+    let number =
+        |unit: &[u8]| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
     units.map(|unit| char::from_u32(number(unit)).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
@@ -83,6 +90,7 @@ fn change_3_11(table: &[u8], offset: u64) -> Option<i64> {
 /// Six bits a byte, lowest first, with bit 6 set on all but the last. The lowest bit is the sign.
 fn signed_number(bytes: &[u8]) -> i64 {
     let length = bytes.iter().take(6).take_while(|&byte| byte & 64 != 0).count() + 1;
-    let number = bytes.iter().take(length).rev().fold(0, |number, byte| number << 6 | i64::from(byte & 63));
+    let number =
+        bytes.iter().take(length).rev().fold(0, |number, byte| number << 6 | i64::from(byte & 63));
     if number & 1 == 0 { number >> 1 } else { -(number >> 1) }
 }

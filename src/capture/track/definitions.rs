@@ -41,24 +41,45 @@ impl Binary {
     /// Processes that run the same file share one descriptor.
     pub fn open(path: &str) -> Arc<Self> {
         use std::os::unix::fs::MetadataExt;
-        static OPEN: Mutex<Vec<((u64, u64), Weak<Binary>)>> = Mutex::new(Vec::new());
-        let identity = std::fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-        let Some(identity) = identity else { return Arc::new(Self { path: path.into(), file: None }) };
+        type DeviceAndInode = (u64, u64);
+        static OPEN: Mutex<Vec<(DeviceAndInode, Weak<Binary>)>> = Mutex::new(Vec::new());
+        let identity = std::fs::metadata(path)
+            .ok()
+            .filter(|file| file.is_file())
+            .map(|file| (file.dev(), file.ino()));
+        let Some(identity) = identity else {
+            return Arc::new(Self { path: path.into(), file: None });
+        };
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|(_, binary)| binary.strong_count() > 0);
-        open.iter().filter(|(known, _)| *known == identity).find_map(|(_, binary)| binary.upgrade()).unwrap_or_else(|| {
-            // Leave descriptors for everything else.
-            let binary = Arc::new(Self { path: path.into(), file: File::open(path).ok().filter(|_| open.len() < 512) });
-            open.push((identity, Arc::downgrade(&binary)));
-            binary
-        })
+        open.iter()
+            .filter(|(known, _)| *known == identity)
+            .find_map(|(_, binary)| binary.upgrade())
+            .unwrap_or_else(|| {
+                // Leave descriptors for everything else.
+                let binary = Arc::new(Self {
+                    path: path.into(),
+                    file: File::open(path).ok().filter(|_| open.len() < 512),
+                });
+                open.push((identity, Arc::downgrade(&binary)));
+                binary
+            })
     }
 }
 
 impl Definitions {
     pub fn add(&mut self, event: Event<'_>, position: u64) {
-        let (Event::Module { key, .. } | Event::Code { key, .. } | Event::Kernel { key, .. } | Event::NativeStack { key, .. } | Event::PythonStack { key, .. }) = event else { return };
-        if let Some((_, defined)) = self.known.get_mut(&key).filter(|(known, _)| !matches!(known, Definition::Stack(_))) {
+        let (Event::Module { key, .. }
+        | Event::Code { key, .. }
+        | Event::Kernel { key, .. }
+        | Event::NativeStack { key, .. }
+        | Event::PythonStack { key, .. }) = event
+        else {
+            return;
+        };
+        if let Some((_, defined)) =
+            self.known.get_mut(&key).filter(|(known, _)| !matches!(known, Definition::Stack(_)))
+        {
             *defined = position;
             return;
         }
@@ -66,7 +87,9 @@ impl Definitions {
         let definition = match event {
             Event::Module { path, .. } => Definition::Module(Binary::open(path)),
             Event::Code { code, .. } => Definition::Code(Arc::new(code.into())),
-            Event::Kernel { name, parameters, .. } => Definition::Kernel(Kernel { name: name.into(), parameters }),
+            Event::Kernel { name, parameters, .. } => {
+                Definition::Kernel(Kernel { name: name.into(), parameters })
+            }
             // A stack with a hole in it could put the blame on the wrong frame, so it ends there.
             Event::NativeStack { frames, .. } => {
                 let frames = frames.iter().map_while(|(key, address)| match get(key)? {

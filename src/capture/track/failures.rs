@@ -29,7 +29,10 @@ impl Failures {
         if echo && self.kept.iter().filter(|failure| failure.echo).count() >= MOST_ECHOES {
             return;
         }
-        let same = |old: &Failure| (old.code, &old.call.api, old.call.stacks(), old.echo) == (new.code, &call.api, call.stacks(), echo);
+        let same = |old: &Failure| {
+            (old.code, &old.call.api, old.call.stacks(), old.echo)
+                == (new.code, &call.api, call.stacks(), echo)
+        };
         let count = match self.kept.iter().position(same) {
             Some(at) if echo => return self.kept[at].count += 1,
             Some(at) => self.kept.remove(at).count + 1,
@@ -38,9 +41,24 @@ impl Failures {
         if self.kept.len() >= MOST && !echo {
             self.kept.remove(FIRST);
         }
-        let work = self.refused.iter().position(|work| Some(work.call.tick) == new.work).and_then(|at| self.refused.remove(at));
+        let work = self
+            .refused
+            .iter()
+            .position(|work| Some(work.call.tick) == new.work)
+            .and_then(|at| self.refused.remove(at));
         let for_memory = new.free_memory.is_some() || new.code == 2;
-        let event::Failure { library, code, device, arguments, shapes, reason, targets, free_memory, thread_limit, .. } = new;
+        let event::Failure {
+            library,
+            code,
+            device,
+            arguments,
+            shapes,
+            reason,
+            targets,
+            free_memory,
+            thread_limit,
+            ..
+        } = new;
         self.kept.push(Failure {
             call,
             count,
@@ -49,14 +67,14 @@ impl Failures {
             launches: process.launches,
             echo,
             work,
-            device,
             arguments,
             shapes,
             reason,
             targets,
             thread_limit,
             free_memory,
-            held: ledger.held_on(device),
+            held: ledger.held_on(device.as_ref().map(|device| device.ordinal)),
+            device,
             holders: if for_memory { ledger.top_holders() } else { Vec::new() },
         });
     }
@@ -66,7 +84,9 @@ impl Failures {
     }
 
     pub fn all_calls(&self) -> impl Iterator<Item = &Call> {
-        self.kept.iter().flat_map(|failure| failure.holders.iter().map(|holder| &holder.call).chain([&failure.call]))
+        self.kept.iter().flat_map(|failure| {
+            failure.holders.iter().map(|holder| &holder.call).chain([&failure.call])
+        })
     }
 
     pub fn save(&self) -> Vec<Failure> {

@@ -53,7 +53,8 @@ impl Waits {
             self.quiet_since = now;
         }
         let long_ago = now.checked_sub(timeout).filter(|&then| then >= self.quiet_since)?;
-        let old = |queue: &&Queue| queue.unfinished.front().is_some_and(|work| work.call.ms <= long_ago);
+        let old =
+            |queue: &&Queue| queue.unfinished.front().is_some_and(|work| work.call.ms <= long_ago);
         let open: Vec<&Queue> = streams.queues.values().filter(old).collect();
         // A call that began a moment ago may be about to return.
         let settled = now.saturating_sub(timeout.min(FRESH) / 2);
@@ -61,16 +62,30 @@ impl Waits {
         let is_stuck = |queue: &&&Queue| {
             let id = queue.stream.id;
             let mut work = queue.unfinished.iter().filter(|work| work.call.ms <= settled);
-            work.any(|work| work.fenced && work.call.tick > queue.reached || work.returned.is_none() && matches!(work.action, Action::Copy { .. }))
-                || waits().any(|wait| wait.stream == Some(id))
-                || self.busy_at.get(&id).is_some_and(|at| at + FRESH > now && *at > settled.saturating_sub(FRESH / 2))
+            work.any(|work| {
+                work.fenced && work.call.tick > queue.reached
+                    || work.returned.is_none() && matches!(work.action, Action::Copy { .. })
+            }) || waits().any(|wait| wait.stream == Some(id))
+                || self
+                    .busy_at
+                    .get(&id)
+                    .is_some_and(|at| at + FRESH > now && *at > settled.saturating_sub(FRESH / 2))
         };
-        let stuck = open.iter().any(|queue| is_stuck(&queue) || waits().any(|wait| wait.context == Some(queue.stream.context)));
-        let mut streams: Vec<u64> = open.iter().filter(is_stuck).map(|queue| queue.stream.id).collect();
+        let stuck = open.iter().any(|queue| {
+            is_stuck(&queue) || waits().any(|wait| wait.context == Some(queue.stream.context))
+        });
+        let mut streams: Vec<u64> =
+            open.iter().filter(is_stuck).map(|queue| queue.stream.id).collect();
         streams.sort_unstable();
-        let first = open.iter().filter_map(|queue| Some(queue.unfinished.front()?.call.ms)).min()?;
+        let first =
+            open.iter().filter_map(|queue| Some(queue.unfinished.front()?.call.ms)).min()?;
         let mut waiting: Vec<Call> = waits().map(|wait| wait.call.clone()).collect();
         waiting.sort_by_key(|call| call.tick);
-        stuck.then_some(Hang { since_ms: self.quiet_since.max(first), noticed_ms: now, streams, waiting })
+        stuck.then_some(Hang {
+            since_ms: self.quiet_since.max(first),
+            noticed_ms: now,
+            streams,
+            waiting,
+        })
     }
 }

@@ -51,17 +51,32 @@ impl Book {
         self.frozen = true;
     }
 
-    pub fn allocate(&mut self, call: Call, memory: Memory, address: u64, size: u64, device: Option<u32>) {
+    pub fn allocate(
+        &mut self,
+        call: Call,
+        memory: Memory,
+        address: u64,
+        size: u64,
+        device: Option<u32>,
+    ) {
         if self.frozen {
             return;
         }
         for device in std::mem::take(&mut self.emptied) {
-            let lost = self.live.iter().filter(|(_, (region, key))| key.1 == Some(device) && region.memory == Memory::Device);
-            lost.map(|(&start, _)| start).collect::<Vec<_>>().into_iter().for_each(|start| drop(self.release(start, call.ms)));
+            let lost = self.live.iter().filter(|(_, (region, key))| {
+                key.1 == Some(device) && region.memory == Memory::Device
+            });
+            lost.map(|(&start, _)| start)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|start| drop(self.release(start, call.ms)));
         }
         // Whatever was here is gone, though its free has yet to be read, or was never seen.
         let below_end = self.live.range(..address.saturating_add(size)).rev();
-        let replaced: Vec<u64> = below_end.take_while(|(start, (old, _))| start.saturating_add(old.size) > address).map(|(&start, _)| start).collect();
+        let replaced: Vec<u64> = below_end
+            .take_while(|(start, (old, _))| start.saturating_add(old.size) > address)
+            .map(|(&start, _)| start)
+            .collect();
         replaced.into_iter().for_each(|start| drop(self.release(start, call.ms)));
         if self.live.len() >= MOST_LIVE {
             self.incomplete = true;
@@ -74,7 +89,11 @@ impl Book {
         }
         let site = self.sites.entry(key).or_default();
         if site.holder.allocations == 0 {
-            site.holder = Holder { call: if key.0 == 0 { Call::default() } else { call.clone() }, device, ..Holder::default() };
+            site.holder = Holder {
+                call: if key.0 == 0 { Call::default() } else { call.clone() },
+                device,
+                ..Holder::default()
+            };
         }
         site.holder.allocations += 1;
         if self.work > site.seen.0 && self.waits > site.seen.1 {
@@ -85,7 +104,8 @@ impl Book {
         if let Some(device) = device {
             self.totals.entry(device).or_default().add(call.ms, size as i64);
         }
-        self.live.insert(address, (Region { address, size, memory, allocated: call, freed: None }, key));
+        self.live
+            .insert(address, (Region { address, size, memory, allocated: call, freed: None }, key));
     }
 
     pub fn free(&mut self, call: &Call, address: u64, size: Option<u64>) {
@@ -94,11 +114,16 @@ impl Book {
         }
         self.work += 1;
         let named = self.live.range(address..address.saturating_add(size.unwrap_or(1)));
-        let starts: Vec<u64> = named.filter(|(_, (region, _))| region.allocated.tick < call.tick).map(|(&start, _)| start).collect();
+        let starts: Vec<u64> = named
+            .filter(|(_, (region, _))| region.allocated.tick < call.tick)
+            .map(|(&start, _)| start)
+            .collect();
         for start in starts {
             let region = self.release(start, call.ms);
             self.freed.truncate(MOST_FREED);
-            region.into_iter().for_each(|region| self.freed.push_front(Region { freed: Some(call.clone()), ..region }));
+            region.into_iter().for_each(|region| {
+                self.freed.push_front(Region { freed: Some(call.clone()), ..region })
+            });
         }
     }
 
@@ -125,23 +150,54 @@ impl Book {
     }
 
     pub fn top_holders(&self) -> Vec<Holder> {
-        let mut holders: Vec<&Holder> = self.sites.values().map(|site| &site.holder).filter(|holder| holder.bytes.now() > 0).collect();
+        let mut holders: Vec<&Holder> = self
+            .sites
+            .values()
+            .map(|site| &site.holder)
+            .filter(|holder| holder.bytes.now() > 0)
+            .collect();
         holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes.now()), holder.call.tick));
         holders.into_iter().take(SAVED_HOLDERS).cloned().collect()
     }
 
     pub fn all_calls(&self) -> impl Iterator<Item = &Call> {
         let regions = self.live.values().map(|(region, _)| region).chain(&self.freed);
-        let calls = regions.flat_map(|region| [Some(&region.allocated), region.freed.as_ref()]).flatten();
+        let calls =
+            regions.flat_map(|region| [Some(&region.allocated), region.freed.as_ref()]).flatten();
         calls.chain(self.sites.values().map(|site| &site.holder.call))
     }
 
     pub fn save(&self, process: &Process) -> Ledger {
         let failed = process.failures.iter().flat_map(|failure| failure.arguments.iter().copied());
-        let addresses: BTreeSet<u64> = process.all_work().flat_map(|work| work.words()).map(|(_, word)| word).chain(failed).collect();
-        let is_used = |region: &&Region| addresses.range(region.address..).next().is_some_and(|&address| region.contains(address));
+        let threads =
+            process.dump.iter().flat_map(|dump| &dump.faults).flat_map(|fault| &fault.threads);
+        let (touched, crashed) = (
+            threads.filter_map(|thread| thread.address),
+            process.crash.as_ref().map(|crash| crash.address),
+        );
+        let addresses: BTreeSet<u64> = process
+            .all_work()
+            .flat_map(|work| work.words())
+            .map(|(_, word)| word)
+            .chain(failed)
+            .chain(touched)
+            .chain(crashed)
+            .collect();
+        let is_used = |region: &&Region| {
+            addresses
+                .range(region.address..)
+                .next()
+                .is_some_and(|&address| region.contains(address))
+        };
         // Live ones come first: without them, an address that was reused would look freed.
-        let mut regions: Vec<Region> = self.live.values().map(|(region, _)| region).filter(is_used).take(SAVED_REGIONS).cloned().collect();
+        let mut regions: Vec<Region> = self
+            .live
+            .values()
+            .map(|(region, _)| region)
+            .filter(is_used)
+            .take(SAVED_REGIONS)
+            .cloned()
+            .collect();
         let room = (SAVED_REGIONS - regions.len()).min(SAVED_REGIONS / 16);
         regions.extend(self.freed.iter().filter(is_used).take(room).cloned());
         let totals = self.totals.iter().map(|(&device, total)| (device, total.clone())).collect();

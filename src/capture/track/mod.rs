@@ -9,12 +9,14 @@ pub mod remains;
 mod streams;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use definitions::{Definitions, RawStack};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::evidence::dump::Dump;
+use crate::evidence::run::manifest::Exit;
 use crate::evidence::run::process::{Call, Crash, Fatal, Key, Process};
 use crate::evidence::run::work::{Action, Launch, Work};
 use crate::wire::event::{self, Event};
@@ -22,7 +24,8 @@ use crate::wire::ring::Read;
 use crate::wire::shared::Shared;
 use crate::wire::{self, Hello};
 
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const RANK_VARIABLES: [&str; 5] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const MOST_CALL_PATHS: usize = 500_000;
 const MOST_LIBRARIES: usize = 4096;
 
@@ -49,6 +52,7 @@ pub struct Tracker {
     apis: FxHashSet<Arc<str>>,
     /// Records were lost, and no tick has been seen since.
     just_lost: bool,
+    held_still: bool,
     /// Something has happened since the last snapshot.
     pub changed: bool,
 }
@@ -57,9 +61,33 @@ impl Tracker {
     pub fn new(shared: Shared, pid: u32, hello: Hello, epoch: u64) -> Self {
         let variables: BTreeMap<String, String> = hello.variables.into_iter().collect();
         let rank = RANK_VARIABLES.iter().find_map(|name| variables.get(*name)?.parse().ok());
-        let process = Process { pid, rank, variables, arguments: hello.arguments, forked_after_init: hello.forked_after_init, ..Process::default() };
-        let (definitions, streams, failures, graphs, ledger, waits, repeats, apis) = Default::default();
-        Self { shared, position: 0, epoch, process, definitions, streams, failures, graphs, ledger, waits, repeats, apis, just_lost: false, changed: true }
+        let process = Process {
+            pid,
+            rank,
+            variables,
+            arguments: hello.arguments,
+            forked_after_init: hello.forked_after_init,
+            ..Process::default()
+        };
+        let (definitions, streams, failures, graphs, ledger, waits, repeats, apis) =
+            Default::default();
+        Self {
+            shared,
+            position: 0,
+            epoch,
+            process,
+            definitions,
+            streams,
+            failures,
+            graphs,
+            ledger,
+            waits,
+            repeats,
+            apis,
+            just_lost: false,
+            held_still: false,
+            changed: true,
+        }
     }
 
     pub fn process(&self) -> &Process {
@@ -72,6 +100,9 @@ impl Tracker {
 
     /// Reads all that is new, and says what share of the ring that was.
     pub fn drain(&mut self) -> f64 {
+        if self.held_still {
+            return 0.0;
+        }
         // Read first: a breadcrumb is then never newer than the records that explain it.
         let crumbs = self.streams.read_crumbs(self.shared.header());
         let fatal = self.shared.header().fatal.load(Acquire);
@@ -137,9 +168,11 @@ impl Tracker {
             Event::Unblocked { thread } => self.waits.unblock(thread),
             Event::StillBusy { stream, time } => self.waits.still_busy(stream, self.ms(time)),
             Event::Poisoned { code, time, contexts } if self.process.fatal.is_none() => {
-                let host_memory = remains::host_memory(&self.shared.header().maps_at_fatal.to_vec());
+                let host_memory =
+                    remains::host_memory(&self.shared.header().maps_at_fatal.to_vec());
                 let dead = contexts.iter().map(|remains| remains.context).collect();
-                self.process.fatal = Some(Fatal { code, ms: self.ms(time), contexts: dead, host_memory });
+                self.process.fatal =
+                    Some(Fatal { code, ms: self.ms(time), contexts: dead, host_memory });
                 self.process.hang = None;
                 contexts.iter().for_each(|remains| self.streams.freeze(remains));
                 self.ledger.freeze();
@@ -162,7 +195,10 @@ impl Tracker {
                 let node = self.work(&call, &action);
                 self.graphs.add_node(graph, node);
             }
-            Event::CaptureEnded { .. } | Event::Instantiated { .. } | Event::GraphEdited { .. } | Event::GraphDestroyed(_) => {
+            Event::CaptureEnded { .. }
+            | Event::Instantiated { .. }
+            | Event::GraphEdited { .. }
+            | Event::GraphDestroyed(_) => {
                 self.graphs.apply(&event);
             }
             Event::Context { id, device } => {
@@ -203,7 +239,14 @@ impl Tracker {
     fn work(&mut self, call: &event::Call<'_>, action: &event::Action<'_>) -> Work {
         let action = match *action {
             event::Action::Kernel { kernel, grid, block, shared, parameters, early } => {
-                Action::Kernel(Launch { kernel, grid, block, shared, parameters: parameters.to_vec(), early })
+                Action::Kernel(Launch {
+                    kernel,
+                    grid,
+                    block,
+                    shared,
+                    parameters: parameters.to_vec(),
+                    early,
+                })
             }
             event::Action::Graph { executable } => Action::Graph { executable },
             event::Action::Copy { to, from, bytes } => Action::Copy { to, from, bytes },
@@ -211,14 +254,26 @@ impl Tracker {
             event::Action::Wait { on } => Action::Wait { on },
             event::Action::Other => Action::Other,
         };
-        Work { call: self.call(call), returned: None, fenced: false, launch: None, repeat: None, action }
+        Work {
+            call: self.call(call),
+            returned: None,
+            fenced: false,
+            launch: None,
+            repeat: None,
+            action,
+        }
     }
 
     /// Counts a launch among those of its kernel from its call path, while the count can be right.
     fn count(&mut self, work: &Work) -> Option<u64> {
         let call = &work.call;
-        let path = (if call.python == 0 { call.native ^ call.backward } else { call.python }, work.kernel().map_or(0, |launch| launch.kernel));
-        if self.process.lost_records || self.repeats.len() >= MOST_CALL_PATHS && !self.repeats.contains_key(&path) {
+        let path = (
+            if call.python == 0 { call.native ^ call.backward } else { call.python },
+            work.kernel().map_or(0, |launch| launch.kernel),
+        );
+        if self.process.lost_records
+            || self.repeats.len() >= MOST_CALL_PATHS && !self.repeats.contains_key(&path)
+        {
             return None;
         }
         let count = self.repeats.entry(path).or_default();
@@ -227,9 +282,15 @@ impl Tracker {
     }
 
     fn collect_garbage(&mut self) {
-        let work = self.streams.all_work().chain(self.graphs.all_nodes()).chain(self.failures.all_work());
-        let mut used: FxHashSet<Key> = work.flat_map(|work| work.call.stacks().into_iter().chain(work.kernel().map(|launch| launch.kernel))).collect();
-        let calls = self.ledger.all_calls().chain(self.failures.all_calls()).chain(self.waits.all_calls());
+        let work =
+            self.streams.all_work().chain(self.graphs.all_nodes()).chain(self.failures.all_work());
+        let mut used: FxHashSet<Key> = work
+            .flat_map(|work| {
+                work.call.stacks().into_iter().chain(work.kernel().map(|launch| launch.kernel))
+            })
+            .collect();
+        let calls =
+            self.ledger.all_calls().chain(self.failures.all_calls()).chain(self.waits.all_calls());
         used.extend(calls.flat_map(Call::stacks));
         self.definitions.keep(&used, self.position.saturating_sub(self.shared.ring().capacity()));
     }
@@ -248,23 +309,36 @@ impl Tracker {
         self.process.hang = hang;
     }
 
+    /// Reads no more, so that killing a hung process cannot disturb the evidence of the hang.
+    pub fn hold_still(&mut self) {
+        self.held_still = true;
+    }
+
     /// Time in which the process could not run counts towards no hang.
     pub fn excuse(&mut self, now: u64) {
         self.waits.excuse(now);
     }
 
-    /// The process is gone. `signal` is the one that it is known to have died of.
-    pub fn end(&mut self, now: u64, signal: Option<i32>) {
+    /// The process is gone. Its `exit` is known only if it was the command itself.
+    pub fn end(&mut self, now: u64, exit: Option<Exit>, dump: Option<Result<Dump, String>>) {
         self.drain();
+        self.process.dump =
+            dump.and_then(|read| read.map_err(|why| self.process.gaps.push(why)).ok());
         (self.process.ended_ms, self.changed) = (Some(now), true);
         let record = &self.shared.header().crash;
         let (caught, ms) = (record.signal.load(Acquire) as i32, self.ms(record.time.load(Relaxed)));
         // A handler of the program's may have jumped away and carried on.
-        if caught != 0 && (signal == Some(caught) || now.saturating_sub(ms) < 10_000) {
+        if caught != 0
+            && (exit == Some(Exit::Signal(caught))
+                || exit != Some(Exit::Code(0)) && now.saturating_sub(ms) < 10_000)
+        {
             let (native, python) = remains::crash_stacks(record);
-            let (native, python) = (self.definitions.add_stack(1, native), self.definitions.add_stack(2, python));
-            let call = Call { ms, thread: record.thread.load(Relaxed), native, python, ..Call::default() };
-            self.process.crash = Some(Crash { signal: caught, address: record.address.load(Relaxed), call });
+            let (native, python) =
+                (self.definitions.add_stack(1, native), self.definitions.add_stack(2, python));
+            let call =
+                Call { ms, thread: record.thread.load(Relaxed), native, python, ..Call::default() };
+            self.process.crash =
+                Some(Crash { signal: caught, address: record.address.load(Relaxed), call });
         }
     }
 
@@ -276,7 +350,8 @@ impl Tracker {
         process.failures = self.failures.save();
         process.ledger = self.ledger.save(&process);
         let kernels = process.all_work().filter_map(Work::kernel).map(|launch| launch.kernel);
-        process.kernels = kernels.filter_map(|key| Some((key, self.definitions.kernel(key)?.clone()))).collect();
+        process.kernels =
+            kernels.filter_map(|key| Some((key, self.definitions.kernel(key)?.clone()))).collect();
         let keys = process.all_calls().flat_map(Call::stacks);
         let stacks = keys.filter_map(|key| Some((key, self.definitions.stack(key)?))).collect();
         Snapshot { process, stacks }

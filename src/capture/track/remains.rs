@@ -27,7 +27,13 @@ fn mappings(text: &str) -> impl Iterator<Item = Mapping<'_>> {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
         let (access, offset) = (fields.next()?, hex(fields.next()?)?);
-        Some(Mapping { start: hex(start)?, end: hex(end)?, access, offset, path: fields.nth(2).unwrap_or("").trim() })
+        Some(Mapping {
+            start: hex(start)?,
+            end: hex(end)?,
+            access,
+            offset,
+            path: fields.nth(2).unwrap_or("").trim(),
+        })
     })
 }
 
@@ -35,7 +41,9 @@ fn mappings(text: &str) -> impl Iterator<Item = Mapping<'_>> {
 /// inaccessible or shared mappings of a device.
 pub fn host_memory(maps: &[u8]) -> Vec<(u64, u64)> {
     let mut ranges: Vec<(u64, u64)> = Vec::new();
-    for mapping in mappings(&String::from_utf8_lossy(maps)).filter(|mapping| mapping.access == "rw-p" && !mapping.path.starts_with("/dev/")) {
+    for mapping in mappings(&String::from_utf8_lossy(maps))
+        .filter(|mapping| mapping.access == "rw-p" && !mapping.path.starts_with("/dev/"))
+    {
         match ranges.last_mut() {
             Some((_, end)) if *end == mapping.start => *end = mapping.end,
             _ => ranges.push((mapping.start, mapping.end)),
@@ -58,26 +66,39 @@ pub fn crash_stacks(crash: &Crash) -> (RawStack, RawStack) {
 fn unwind(crash: &Crash) -> Vec<(Arc<Binary>, u64)> {
     let (stack, maps) = (crash.stack.to_vec(), crash.maps.to_vec());
     let maps = String::from_utf8_lossy(&maps);
-    let code: Vec<Mapping<'_>> = mappings(&maps).filter(|mapping| mapping.access.contains('x')).collect();
-    let start = Registers { pc: crash.pc.load(Relaxed), sp: crash.sp.load(Relaxed), bp: crash.bp.load(Relaxed) };
-    let read = |address: u64| Some(u64::from_le_bytes(*stack.get(address.checked_sub(start.sp)? as usize..)?.first_chunk()?));
+    let code: Vec<Mapping<'_>> =
+        mappings(&maps).filter(|mapping| mapping.access.contains('x')).collect();
+    let start = Registers {
+        pc: crash.pc.load(Relaxed),
+        sp: crash.sp.load(Relaxed),
+        bp: crash.bp.load(Relaxed),
+    };
+    let read = |address: u64| {
+        Some(u64::from_le_bytes(
+            *stack.get(address.checked_sub(start.sp)? as usize..)?.first_chunk()?,
+        ))
+    };
     let mut modules: Vec<(Arc<Binary>, Option<Unwinder>)> = Vec::new();
     let (mut frames, mut next) = (Vec::new(), Some(start));
     for depth in 0..DEEPEST {
         let Some(now) = next else { break };
         // Above the first frame the address is that of the instruction after a call.
         let pc = now.pc.saturating_sub(u64::from(depth > 0));
-        let Some(mapping) = code.iter().find(|mapping| (mapping.start..mapping.end).contains(&pc)) else {
+        let Some(mapping) = code.iter().find(|mapping| (mapping.start..mapping.end).contains(&pc))
+        else {
             // A call through a wild pointer has pushed only its return address.
             next = Rule::ENTRY.step(now, read).filter(|_| depth == 0);
             continue;
         };
-        let index = modules.iter().position(|(binary, _)| binary.path == mapping.path).unwrap_or_else(|| {
-            let binary = Binary::open(mapping.path);
-            let unwinder = binary.file.as_ref().and_then(Unwinder::read);
-            modules.push((binary, unwinder));
-            modules.len() - 1
-        });
+        let index = modules
+            .iter()
+            .position(|(binary, _)| binary.path == mapping.path)
+            .unwrap_or_else(|| {
+                let binary = Binary::open(mapping.path);
+                let unwinder = binary.file.as_ref().and_then(Unwinder::read);
+                modules.push((binary, unwinder));
+                modules.len() - 1
+            });
         let (binary, Some(unwinder)) = &modules[index] else { break };
         let Some(address) = unwinder.address_of(pc - mapping.start + mapping.offset) else { break };
         if !binary.path.contains(PROBE_NAME) {

@@ -76,11 +76,25 @@ impl Streams {
             self.seen += u32::from(stream.kind != StreamKind::Legacy);
         }
         let (ordinal, missing_before) = (self.seen, self.lost_before);
-        self.queues.entry(stream.id).or_insert_with(|| Queue { stream, ordinal, reached: 0, finished: 0, unfinished: VecDeque::new(), missing_before, frozen: false })
+        self.queues.entry(stream.id).or_insert_with(|| Queue {
+            stream,
+            ordinal,
+            reached: 0,
+            finished: 0,
+            unfinished: VecDeque::new(),
+            missing_before,
+            frozen: false,
+        })
     }
 
     fn evict(&mut self) {
-        self.queues.retain(|_, queue| queue.frozen || queue.unfinished.iter().any(|work| !matches!(work.action, Action::Wait { .. } | Action::Other)));
+        self.queues.retain(|_, queue| {
+            queue.frozen
+                || queue
+                    .unfinished
+                    .iter()
+                    .any(|work| !matches!(work.action, Action::Wait { .. } | Action::Other))
+        });
         if self.queues.len() >= MOST_STREAMS / 2 {
             let last = self.all_work().map(|work| work.call.tick).max().unwrap_or(0);
             self.unrecorded("streams too many to follow", last);
@@ -116,7 +130,10 @@ impl Streams {
         self.homeless.clear();
         for queue in self.queues.values_mut().filter(|queue| !queue.frozen) {
             queue.missing_before = tick;
-            queue.unfinished.iter_mut().for_each(|work| work.returned = work.returned.or(Some(tick)));
+            queue
+                .unfinished
+                .iter_mut()
+                .for_each(|work| work.returned = work.returned.or(Some(tick)));
         }
     }
 
@@ -139,7 +156,9 @@ impl Streams {
 
     /// A stream has reached work `number`, so all that the work waits for is finished.
     fn reach(&mut self, id: u64, number: u64) {
-        let Some(queue) = self.queues.get_mut(&id).filter(|queue| number > queue.reached) else { return };
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| number > queue.reached) else {
+            return;
+        };
         queue.reached = number;
         // The slot may have passed to another stream, whose work says nothing of this one's waits.
         let own = queue.unfinished.iter().any(|work| work.call.tick == number);
@@ -152,11 +171,21 @@ impl Streams {
 
     /// The streams that this one's work waits for without being told to.
     fn entangled_with(&self, id: u64) -> impl Iterator<Item = u64> {
-        let own = self.queues.get(&id).map(|queue| queue.stream).filter(|own| own.kind != StreamKind::NonBlocking);
+        let own = self
+            .queues
+            .get(&id)
+            .map(|queue| queue.stream)
+            .filter(|own| own.kind != StreamKind::NonBlocking);
         own.into_iter().flat_map(|own| {
-            let other_kind = if own.kind == StreamKind::Legacy { StreamKind::Blocking } else { StreamKind::Legacy };
+            let other_kind = if own.kind == StreamKind::Legacy {
+                StreamKind::Blocking
+            } else {
+                StreamKind::Legacy
+            };
             let others = self.queues.values().map(|queue| queue.stream);
-            others.filter(move |other| other.context == own.context && other.kind == other_kind).map(|other| other.id)
+            others
+                .filter(move |other| other.context == own.context && other.kind == other_kind)
+                .map(|other| other.id)
         })
     }
 
@@ -179,7 +208,12 @@ impl Streams {
             queue.finished = queue.finished.max(tick);
             let mut last_work = None;
             // Overlapping calls can return out of order, so the first is not always the first done.
-            while let Some(at) = queue.unfinished.iter().take_while(|work| work.call.tick < tick).position(|work| work.precedes(tick)) {
+            while let Some(at) = queue
+                .unfinished
+                .iter()
+                .take_while(|work| work.call.tick < tick)
+                .position(|work| work.precedes(tick))
+            {
                 let Some(work) = queue.unfinished.remove(at) else { break };
                 self.progress += 1;
                 match work.action {
@@ -204,21 +238,35 @@ impl Streams {
 
     /// Takes the last word on a context that has died.
     pub fn freeze(&mut self, remains: &Remains) {
-        let own = self.queues.values().map(|queue| queue.stream).filter(|stream| stream.context == remains.context);
-        let crumbs = own.filter_map(|stream| Some((stream.id, *remains.crumbs.get(usize::from(stream.crumb?.1))?)));
+        let own = self
+            .queues
+            .values()
+            .map(|queue| queue.stream)
+            .filter(|stream| stream.context == remains.context);
+        let crumbs = own.filter_map(|stream| {
+            Some((stream.id, *remains.crumbs.get(usize::from(stream.crumb?.1))?))
+        });
         self.apply_crumbs(crumbs.collect());
         for &(id, finished, last_work) in &remains.streams {
             if last_work >= finished && self.lost_before > 0 {
                 // Every record of it may have been lost.
-                self.queue(event::Stream { id, kind: StreamKind::NonBlocking, context: remains.context, crumb: None });
+                self.queue(event::Stream {
+                    id,
+                    kind: StreamKind::NonBlocking,
+                    context: remains.context,
+                    crumb: None,
+                });
             }
             self.finish(id, finished);
-            if let Some(queue) = self.queues.get_mut(&id).filter(|queue| queue.finished > last_work) {
+            if let Some(queue) = self.queues.get_mut(&id).filter(|queue| queue.finished > last_work)
+            {
                 queue.missing_before = 0;
             }
         }
         self.dead_contexts.insert(remains.context);
-        self.queues.values_mut().for_each(|queue| queue.frozen |= queue.stream.context == remains.context);
+        self.queues
+            .values_mut()
+            .for_each(|queue| queue.frozen |= queue.stream.context == remains.context);
     }
 
     pub fn end_context(&mut self, context: u32) {
@@ -227,7 +275,10 @@ impl Streams {
 
     pub fn all_work(&self) -> impl Iterator<Item = &Work> {
         let unfinished = self.queues.values().flat_map(|queue| &queue.unfinished);
-        unfinished.chain(&self.finished).chain(self.last_good.values()).chain(self.homeless.values())
+        unfinished
+            .chain(&self.finished)
+            .chain(self.last_good.values())
+            .chain(self.homeless.values())
     }
 
     pub fn save(&self, process: &mut Process) {
@@ -241,11 +292,13 @@ impl Streams {
             queued: queue.unfinished.len().saturating_sub(SAVED_UNFINISHED) as u64,
             incomplete: queue.missing_before > queue.finished,
         });
-        process.streams = saved.filter(|stream| stream.incomplete || !stream.unfinished.is_empty()).collect();
+        process.streams =
+            saved.filter(|stream| stream.incomplete || !stream.unfinished.is_empty()).collect();
         process.streams.sort_by_key(|stream| stream.id);
         process.finished = self.finished.iter().cloned().collect();
         let fronts = process.streams.iter().flat_map(|stream| stream.unfinished.iter().take(4));
-        let kernels: std::collections::BTreeSet<Key> = fronts.filter_map(Work::kernel).map(|launch| launch.kernel).collect();
+        let kernels: std::collections::BTreeSet<Key> =
+            fronts.filter_map(Work::kernel).map(|launch| launch.kernel).collect();
         let last_good = |kernel: Key| {
             let is_of = |work: &&Work| work.kernel().is_some_and(|launch| launch.kernel == kernel);
             self.finished.iter().rev().find(is_of).or(self.last_good.get(&kernel)).cloned()

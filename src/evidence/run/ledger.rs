@@ -61,7 +61,10 @@ impl Region {
 impl Ledger {
     /// The allocation that held an address at a tick, or else the last to have held it before.
     pub fn region_at(&self, address: u64, tick: u64) -> Option<&Region> {
-        let earlier = self.regions.iter().filter(|region| region.contains(address) && region.allocated.tick <= tick);
+        let earlier = self
+            .regions
+            .iter()
+            .filter(|region| region.contains(address) && region.allocated.tick <= tick);
         earlier.max_by_key(|region| region.allocated.tick)
     }
 }

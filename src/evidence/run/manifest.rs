@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::environment::Loaded;
+
 /// The version of the run folder's format.
 pub const FORMAT: u32 = 1;
 
@@ -39,6 +41,8 @@ pub struct Manifest {
     pub processes: usize,
     /// Launches by processes in which nothing went wrong, and which were too many to keep.
     pub other_launches: u64,
+    /// The CUDA libraries that were loaded, and why each.
+    pub environment: Option<Loaded>,
     /// The middle of the output was left out.
     pub output_cut: bool,
 }
@@ -90,7 +94,10 @@ impl fmt::Display for Exit {
 
 /// By Linux's numbers, wherever the run is read.
 pub fn signal_name(signal: i32) -> String {
-    const NAMES: [&str; 15] = ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
+    ];
     let name = usize::try_from(signal).ok().and_then(|number| NAMES.get(number.checked_sub(1)?));
     name.map_or_else(|| format!("signal {signal}"), |name| format!("SIG{name}"))
 }

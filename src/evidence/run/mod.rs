@@ -43,27 +43,45 @@ impl Run {
     /// A damaged file other than the manifest costs only its own contents.
     pub fn open(folder: &Path) -> Result<Self> {
         let place = folder.display();
-        ensure!(folder.exists(), "{place} does not exist. Give the folder that `gpudiag run` printed");
-        ensure!(folder.is_dir(), "{place} is a file, not a run folder. For a log, use `gpudiag explain`");
-        ensure!(folder.join(MANIFEST).exists(), "{place} is not a run folder: it has no {MANIFEST}. Give the folder that `gpudiag run` printed");
-        Self::read(|name| read_file(&folder.join(name))).with_context(|| format!("cannot open the run in {place}"))
+        ensure!(
+            folder.exists(),
+            "{place} does not exist. Give the folder that `gpudiag run` printed"
+        );
+        ensure!(
+            folder.is_dir(),
+            "{place} is a file, not a run folder. For a log, use `gpudiag explain`"
+        );
+        ensure!(
+            folder.join(MANIFEST).exists(),
+            "{place} is not a run folder: it has no {MANIFEST}. Give the folder that `gpudiag run` printed"
+        );
+        Self::read(|name| read_file(&folder.join(name)))
+            .with_context(|| format!("cannot open the run in {place}"))
     }
 
     /// Reads a run whose files come from `file`.
     pub fn read(file: impl Fn(&str) -> io::Result<Vec<u8>>) -> Result<Self> {
-        let damaged = |error| anyhow!("{MANIFEST} is damaged ({error}). Copy the folder again, or try `gpudiag explain` on its {OUTPUT}");
+        let damaged = |error| {
+            anyhow!(
+                "{MANIFEST} is damaged ({error}). Copy the folder again, or try `gpudiag explain` on its {OUTPUT}"
+            )
+        };
         let loose: serde_json::Value = parse(file(MANIFEST)).map_err(damaged)?;
         match loose.get("format").and_then(serde_json::Value::as_u64) {
             Some(format) if format == u64::from(FORMAT) => {}
-            Some(format) => bail!("it has format {format}, and this gpudiag reads format {FORMAT}. Install a newer gpudiag"),
+            Some(format) => bail!(
+                "it has format {format}, and this gpudiag reads format {FORMAT}. Install a newer gpudiag"
+            ),
             None => return Err(damaged("it has no format number".into())),
         }
-        let manifest: Manifest = serde_json::from_value(loose).map_err(|error| damaged(error.to_string()))?;
+        let manifest: Manifest =
+            serde_json::from_value(loose).map_err(|error| damaged(error.to_string()))?;
         if manifest.processes > MOST_PROCESSES {
             return Err(damaged(format!("it lists more than {MOST_PROCESSES} processes")));
         }
         let mut run = Self { manifest, ..Self::default() };
-        let mut lose = |name: &str, why: String| run.damage.push(format!("{name}, which is damaged ({why})"));
+        let mut lose =
+            |name: &str, why: String| run.damage.push(format!("{name}, which is damaged ({why})"));
         for name in (0..run.manifest.processes).map(process_file) {
             match parse(file(&name)) {
                 Ok(process) => run.processes.push(process),
@@ -71,7 +89,8 @@ impl Run {
             }
         }
         run.gpus = parse(file(GPUS)).map_err(|why| lose(GPUS, why)).unwrap_or_default();
-        let output = file(OUTPUT).map_err(|error| lose(OUTPUT, error.to_string())).unwrap_or_default();
+        let output =
+            file(OUTPUT).map_err(|error| lose(OUTPUT, error.to_string())).unwrap_or_default();
         run.output = String::from_utf8_lossy(&output).into_owned();
         Ok(run)
     }
@@ -81,17 +100,21 @@ impl Run {
 pub fn latest() -> Result<PathBuf> {
     let folders = fs::read_dir(RUNS).into_iter().flatten().flatten().map(|entry| entry.path());
     // Names start with the time.
-    folders
-        .filter(|folder| folder.join(MANIFEST).exists())
-        .max()
-        .with_context(|| format!("there is no run in ./{RUNS}. Name a run folder, or make one with `gpudiag run -- CMD`"))
+    folders.filter(|folder| folder.join(MANIFEST).exists()).max().with_context(|| {
+        format!(
+            "there is no run in ./{RUNS}. Name a run folder, or make one with `gpudiag run -- CMD`"
+        )
+    })
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe or a device could wait for ever.
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is not a plain file of at most {} MiB", LARGEST_FILE >> 20)));
+        return Err(io::Error::other(format!(
+            "it is not a plain file of at most {} MiB",
+            LARGEST_FILE >> 20
+        )));
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;

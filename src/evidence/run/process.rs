@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::{Holder, Ledger};
 use super::work::{Graph, Stream, Work};
 use crate::evidence::calls::{Device, Library, Shape};
+use crate::evidence::dump::Dump;
 use crate::evidence::fatbin::Target;
 use crate::report::Frame;
 
@@ -48,6 +49,8 @@ pub struct Process {
     /// The start and end of each hang that it got over.
     pub stalls: Vec<(u64, u64)>,
     pub crash: Option<Crash>,
+    /// The extract of its GPU core dump.
+    pub dump: Option<Dump>,
     pub ledger: Ledger,
     /// Calls that submitted work which was not recorded and may be unfinished.
     pub unrecorded: Vec<String>,
@@ -110,7 +113,7 @@ pub struct Failure {
     pub echo: bool,
     /// The work that it was to submit.
     pub work: Option<Work>,
-    pub device: Option<u32>,
+    pub device: Option<Device>,
     /// Integer and pointer arguments. Past the function's last they mean nothing.
     pub arguments: Vec<u64>,
     /// The tensors behind arguments, by the argument's position.
@@ -163,8 +166,13 @@ impl Process {
 
     /// Every call in the recording.
     pub fn all_calls(&self) -> impl Iterator<Item = &Call> {
-        let holders = self.failures.iter().flat_map(|failure| &failure.holders).chain(&self.ledger.holders);
-        let regions = self.ledger.regions.iter().flat_map(|region| [Some(&region.allocated), region.freed.as_ref()]);
+        let holders =
+            self.failures.iter().flat_map(|failure| &failure.holders).chain(&self.ledger.holders);
+        let regions = self
+            .ledger
+            .regions
+            .iter()
+            .flat_map(|region| [Some(&region.allocated), region.freed.as_ref()]);
         self.all_work()
             .map(|work| &work.call)
             .chain(self.failures.iter().map(|failure| &failure.call))
@@ -174,9 +182,13 @@ impl Process {
             .chain(self.crash.iter().map(|crash| &crash.call))
     }
 
+    pub fn has_gpu_fault(&self) -> bool {
+        self.fatal.is_some() || self.dump.as_ref().is_some_and(|dump| !dump.faults.is_empty())
+    }
+
     /// Whether anything happened that could explain a failure.
     pub fn is_eventful(&self) -> bool {
-        self.fatal.is_some() || self.hang.is_some() || self.crash.is_some() || self.abandoned
+        self.has_gpu_fault() || self.hang.is_some() || self.crash.is_some() || self.abandoned
     }
 }
 

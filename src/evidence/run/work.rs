@@ -42,12 +42,23 @@ pub struct Work {
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Kernel(Launch),
-    Graph { executable: u64 },
+    Graph {
+        executable: u64,
+    },
     /// Zero where the call describes its memory in another way.
-    Copy { to: u64, from: u64, bytes: u64 },
-    Fill { to: u64, bytes: u64 },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
+    Fill {
+        to: u64,
+        bytes: u64,
+    },
     /// A wait for what another stream was given before a tick.
-    Wait { on: Option<(u64, u64)> },
+    Wait {
+        on: Option<(u64, u64)>,
+    },
     /// Work that cannot fault.
     Other,
 }
@@ -91,7 +102,10 @@ impl Work {
         match &self.action {
             Action::Kernel(launch) => {
                 let words = launch.parameters.as_chunks::<8>().0.iter();
-                words.enumerate().map(|(index, word)| (8 * index, u64::from_le_bytes(*word))).collect()
+                words
+                    .enumerate()
+                    .map(|(index, word)| (8 * index, u64::from_le_bytes(*word)))
+                    .collect()
             }
             Action::Copy { to, from, .. } => vec![(0, *to), (8, *from)],
             Action::Fill { to, .. } => vec![(0, *to)],
@@ -105,12 +119,18 @@ mod hex {
 
     pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        serializer.serialize_str(&digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>())
+        serializer.serialize_str(
+            &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
+        )
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
         let text = String::deserialize(deserializer)?;
         let byte = |at: usize| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
-        (0..text.len()).step_by(2).map(byte).collect::<Option<_>>().ok_or_else(|| Error::custom("expected hex digits"))
+        (0..text.len())
+            .step_by(2)
+            .map(byte)
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::custom("expected hex digits"))
     }
 }

@@ -1,0 +1,71 @@
+//! Arms the driver's GPU core dump, and reads what it leaves.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::folder::Folder;
+use crate::evidence::dump::{self, Dump};
+use crate::render::words;
+
+/// A full GPU gives up to 190 MB.
+const ROOM_NEEDED: u64 = 400 << 20;
+/// Never `skip_abort`: with it the error can vanish, and a program that faulted can exit 0.
+const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
+
+pub struct Dumps {
+    folder: PathBuf,
+    keep: bool,
+}
+
+impl Dumps {
+    /// An error says, for the report, why there will be no dump.
+    pub fn arm(
+        command: &mut Command,
+        folder: &Folder,
+        keep: bool,
+        tell: &dyn Fn(&str),
+    ) -> Result<Self, String> {
+        let folder = usable(folder).map_err(|why| {
+            tell(&format!("--dump is off: {why}"));
+            format!("a GPU core dump: {why}")
+        })?;
+        tell(
+            "--dump is on: at a GPU fault the driver aborts the process, so its own handlers will not run",
+        );
+        command
+            .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
+            .env("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS)
+            .env("CUDA_COREDUMP_FILE", folder.join("core-%p.nvcudmp"));
+        Ok(Self { folder, keep })
+    }
+
+    /// The dump of a process that has ended, if it left one.
+    pub fn collect(&self, pid: u32) -> Option<Result<Dump, String>> {
+        let path =
+            Some(self.folder.join(format!("core-{pid}.nvcudmp"))).filter(|path| path.exists())?;
+        let read = dump::read(&path).map_err(|error| format!("the GPU core dump: {error:#}"));
+        // One that could not be read stays, for cuda-gdb.
+        if read.is_ok() && !self.keep {
+            let _ = std::fs::remove_file(&path);
+        }
+        Some(read)
+    }
+}
+
+fn usable(folder: &Folder) -> Result<PathBuf, String> {
+    let path = folder
+        .path()
+        .and_then(|path| std::path::absolute(path).ok())
+        .ok_or("there is no run folder to write it to")?;
+    if path.to_string_lossy().contains('%') {
+        return Err("the driver cannot write to a path that holds a %; choose another --out".into());
+    }
+    match rustix::fs::statvfs(&path).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        Ok(free) if free < ROOM_NEEDED => Err(format!(
+            "the run folder's disk has {} free, and a dump needs {}; choose another --out",
+            words::bytes(free),
+            words::bytes(ROOM_NEEDED)
+        )),
+        _ => Ok(path),
+    }
+}

@@ -1,0 +1,81 @@
+//! The folder that a run is saved in. Trouble with it never stops the job.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::evidence::run::{MANIFEST, RUNS};
+
+const MOST_NUMBERED: u32 = 100_000;
+
+pub struct Folder(Option<PathBuf>);
+
+impl Folder {
+    pub fn create(out: Option<&Path>, tell: &dyn Fn(&str)) -> Self {
+        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        let name = format!("{time}-{}-{}", super::launch::host(), std::process::id());
+        let wanted = out.map_or_else(|| Path::new(RUNS).join(&name), Path::to_owned);
+        let error = match claim(&wanted) {
+            Ok(path) => {
+                if out.is_none() {
+                    let _ = fs::write(Path::new(RUNS).join(".gitignore"), "*\n");
+                }
+                return Self(Some(path));
+            }
+            Err(error) => error,
+        };
+        let spare = claim(&std::env::temp_dir().join(format!("gpudiag-run-{name}"))).ok();
+        let instead = spare.as_ref().map_or("it will be diagnosed but not saved".into(), |spare| {
+            format!("it goes to {} instead", spare.display())
+        });
+        tell(&format!(
+            "cannot save the run in {}: {error}; {instead}. Choose a folder with --out",
+            wanted.display()
+        ));
+        Self(spare)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.0.as_deref()
+    }
+
+    /// Replaces a file in one step, so that a reader never finds half of it.
+    pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let Some(folder) = &self.0 else { return Ok(()) };
+        let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(folder)?;
+        draft.write_all(contents)?;
+        draft.persist(folder.join(name))?;
+        Ok(())
+    }
+
+    /// For a command that never started.
+    pub fn remove_if_empty(&self) {
+        if let Some(folder) = &self.0 {
+            let _ = fs::remove_file(folder.join(MANIFEST)).and_then(|()| fs::remove_dir(folder));
+        }
+    }
+}
+
+/// Takes the folder, or a numbered one inside it if it is occupied. Ranks may race for it.
+fn claim(wanted: &Path) -> io::Result<PathBuf> {
+    let numbered = (1..MOST_NUMBERED).map(|number| wanted.join(number.to_string()));
+    for folder in std::iter::once(wanted.to_owned()).chain(numbered) {
+        fs::create_dir_all(folder.parent().unwrap_or(Path::new("")))?;
+        match DirBuilder::new().mode(0o700).create(&folder) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            Err(_) if folder != wanted || fs::read_dir(&folder)?.next().is_some() => continue,
+            _ => {}
+        }
+        match OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(folder.join(MANIFEST))
+        {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            claimed => return claimed.map(|_| folder),
+        }
+    }
+    Err(io::Error::other("it holds too many runs"))
+}

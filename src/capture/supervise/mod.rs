@@ -1,0 +1,118 @@
+//! Runs a command under the probe, and saves what it does.
+//!
+//! The command stays in gpudiag's process group and keeps its standard input, so the terminal and
+//! the shell treat it as if it had been started directly.
+
+mod dumps;
+mod folder;
+mod install;
+pub mod keeper;
+mod launch;
+mod listener;
+mod output;
+mod relay;
+mod saver;
+mod signals;
+mod tree;
+mod watcher;
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+pub use folder::Folder;
+pub use launch::CannotStart;
+pub use saver::Stage;
+pub use signals::die_of;
+
+use crate::evidence::run::Run;
+use crate::evidence::run::manifest::{Exit, Settings};
+
+const TICK: Duration = Duration::from_millis(10);
+const SAVE_EVERY: Duration = Duration::from_secs(4);
+/// Most programs die within this long of a fault, and get one report after their last words.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+pub struct Request {
+    pub command: Vec<OsString>,
+    pub out: Option<PathBuf>,
+    pub settings: Settings,
+    pub kill_on_hang: bool,
+    pub keep_dump: bool,
+}
+
+/// Runs the command to its end. `tell` gets warnings, and `saved` the run at each stage.
+pub fn run(
+    request: &Request,
+    tell: &dyn Fn(&str),
+    saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
+) -> Result<Exit, CannotStart> {
+    let program = launch::find(&request.command[0])?;
+    let started = Instant::now();
+    let folder = Folder::create(request.out.as_deref(), tell);
+    let mut manifest = launch::manifest(request);
+    let mut command = launch::command(&program, request);
+    let mut watcher = watcher::Watcher::new(&request.settings);
+    if let Err(why) = watcher.preload(&program, &mut command, &folder) {
+        tell(&format!("the command runs unwatched: {why}"));
+        manifest.unwatched.push(why);
+    }
+    let dumps = request
+        .settings
+        .dump
+        .then(|| dumps::Dumps::arm(&mut command, &folder, request.keep_dump, tell));
+    watcher.dumps = dumps.and_then(|armed| armed.map_err(|why| manifest.gaps.push(why)).ok());
+    let mut relays = relay::Relays::attach(&mut command, &mut manifest.gaps);
+    let signals = signals::Caught::start();
+    let spawned = launch::spawn(command, &program);
+    let mut child = spawned.inspect_err(|_| folder.remove_if_empty())?;
+    let forwarder = signals.forward_to(&child, relays.start(), relays.terminals());
+    let mut saver = saver::Saver::start(folder, started, saved);
+
+    let (mut next_save, mut incident, mut announced) = (started, None, false);
+    let exit = loop {
+        if let Some(exit) = forwarder.reap(|| exit_of(&mut child)) {
+            break exit;
+        }
+        let hurry = watcher.poll(child.id());
+        relays.mirror_modes();
+        let (now, troubled) = (Instant::now(), watcher.is_troubled());
+        if troubled && incident.is_none() || forwarder.was_asked_to_stop() {
+            next_save = now;
+        }
+        incident = troubled.then(|| incident.unwrap_or(now));
+        announced &= troubled;
+        if request.kill_on_hang && watcher.is_hung() && !manifest.killed_for_hang {
+            manifest.killed_for_hang = true;
+            watcher.stop_judging();
+            tree::end(child.id());
+        }
+        let announce = !announced
+            && !manifest.killed_for_hang
+            && incident.is_some_and(|since| now - since > LAST_WORDS || watcher.is_hung());
+        if (announce || now >= next_save) && saver.is_idle() {
+            next_save = now + SAVE_EVERY;
+            announced |= announce;
+            let stage = if announce { Stage::Incident } else { Stage::Running };
+            saver.save(watcher.update(&manifest, relays.output(announce)), stage);
+        }
+        std::thread::sleep(if hurry { TICK / 10 } else { TICK });
+    };
+    manifest.exit = Some(exit);
+    manifest.gaps.extend(relays.finish());
+    watcher.finish(child.id(), exit);
+    saver.finish(watcher.update(&manifest, relays.output(false)));
+    Ok(exit)
+}
+
+fn exit_of(child: &mut Child) -> Option<Exit> {
+    match child.try_wait() {
+        Ok(status) => status.map(|status| {
+            status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), Exit::Code)
+        }),
+        // Somebody else has taken the status.
+        Err(_) => Some(Exit::Code(125)),
+    }
+}

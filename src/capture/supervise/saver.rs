@@ -1,0 +1,200 @@
+//! Writes the run folder, on a thread of its own so that a slow disk never holds up the rings.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Serialize;
+
+use super::folder::Folder;
+use crate::capture::environment;
+use crate::capture::nvml::Monitor;
+use crate::capture::symbols::Symbols;
+use crate::capture::track::Snapshot;
+use crate::evidence::run::manifest::Manifest;
+use crate::evidence::run::process::Process;
+use crate::evidence::run::{GPUS, MANIFEST, MOST_PROCESSES, OUTPUT, Run, process_file};
+use crate::redact::Redactor;
+
+/// Beyond this many, processes that ended quietly make room for new ones.
+const QUIET_PROCESSES: usize = 128;
+const NVML_PATIENCE: Duration = Duration::from_millis(400);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Running,
+    /// The GPU has faulted or hung, and the command is still running.
+    Incident,
+    Ended,
+}
+
+pub struct Update {
+    pub manifest: Manifest,
+    /// The processes that have changed, each with a number that stays with it.
+    pub snapshots: Vec<(usize, Snapshot)>,
+    pub output: String,
+}
+
+pub struct Saver {
+    updates: Sender<(Update, Stage)>,
+    busy: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Saver {
+    pub fn start(
+        folder: Folder,
+        started: Instant,
+        mut saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
+    ) -> Self {
+        let (updates, received) = mpsc::channel::<(Update, Stage)>();
+        let busy = Arc::new(AtomicBool::new(false));
+        let working = busy.clone();
+        let thread = thread::spawn(move || {
+            let mut store = Store::new(folder, started);
+            for (update, stage) in received {
+                store.save(update, stage);
+                saved(&store.run, &store.folder, stage);
+                working.store(false, Ordering::Release);
+            }
+        });
+        Self { updates, busy, thread }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.busy.load(Ordering::Acquire)
+    }
+
+    pub fn save(&mut self, update: Update, stage: Stage) {
+        self.busy.store(true, Ordering::Release);
+        // If the thread has panicked it has said so, and the command still runs to its end.
+        let _ = self.updates.send((update, stage));
+    }
+
+    pub fn finish(mut self, update: Update) {
+        self.save(update, Stage::Ended);
+        drop(self.updates);
+        let _ = self.thread.join();
+    }
+}
+
+struct Store {
+    folder: Folder,
+    run: Run,
+    /// Where each process is in `run.processes`.
+    places: HashMap<usize, usize>,
+    other_launches: u64,
+    symbols: Symbols,
+    redactor: Redactor,
+    monitor: Monitor,
+    /// The process whose libraries the manifest describes, and how many it had.
+    described: Option<(u32, usize)>,
+    /// Files whose last write failed, and why.
+    unwritten: BTreeMap<String, String>,
+}
+
+impl Store {
+    fn new(folder: Folder, started: Instant) -> Self {
+        Self {
+            folder,
+            run: Run::default(),
+            places: HashMap::new(),
+            other_launches: 0,
+            symbols: Symbols::new(SystemTime::now() - started.elapsed()),
+            redactor: Redactor::for_this_process(),
+            monitor: Monitor::start(started),
+            described: None,
+            unwritten: BTreeMap::new(),
+        }
+    }
+
+    fn save(&mut self, update: Update, stage: Stage) {
+        for (id, snapshot) in update.snapshots {
+            let process = self.symbols.name(snapshot, &self.redactor);
+            if let Some(place) = self.place(id, process) {
+                self.write_json(&process_file(place), |run| &run.processes[place]);
+            }
+        }
+        let output = self.redactor.secrets(&update.output);
+        if output != self.run.output
+            || self.run.manifest.format == 0
+            || self.unwritten.contains_key(OUTPUT)
+        {
+            self.write(OUTPUT, output.as_bytes());
+            self.run.output = output;
+        }
+        let worried = stage != Stage::Running
+            && !update.manifest.succeeded()
+            && !self.run.processes.is_empty();
+        self.run.gpus = self.monitor.history(if worried { NVML_PATIENCE } else { Duration::ZERO });
+        self.write_json(GPUS, |run| &run.gpus);
+
+        let environment = self.describe_libraries().or(self.run.manifest.environment.take());
+        let (processes, other_launches) = (self.run.processes.len(), self.other_launches);
+        self.run.manifest = Manifest { processes, other_launches, environment, ..update.manifest };
+        self.write_json(MANIFEST, |run| &run.manifest);
+        let failure = self.unwritten.iter().next();
+        self.run.damage = Vec::from_iter(failure.map(|(name, why)| {
+            format!("in the run folder, {name} could not be saved ({why}). Choose another --out")
+        }));
+    }
+
+    /// Keeps the process if there is room, and says where.
+    fn place(&mut self, id: usize, process: Process) -> Option<usize> {
+        let processes = &mut self.run.processes;
+        let is_quiet = |old: &Process| old.ended_ms.is_some() && !old.is_eventful();
+        let spare = || {
+            let quiet = processes.iter().enumerate().filter(|(_, old)| is_quiet(old));
+            quiet
+                .min_by_key(|(_, old)| old.ended_ms)
+                .map(|(place, _)| place)
+                .filter(|_| processes.len() >= QUIET_PROCESSES)
+        };
+        let place = match (self.places.get(&id).copied(), spare()) {
+            (Some(place), _) => place,
+            (None, Some(place)) => {
+                self.other_launches += processes[place].launches;
+                self.places.retain(|_, taken| *taken != place);
+                place
+            }
+            (None, None) if processes.len() < MOST_PROCESSES => {
+                processes.push(Process::default());
+                processes.len() - 1
+            }
+            (None, None) => {
+                self.other_launches += process.ended_ms.map_or(0, |_| process.launches);
+                return None;
+            }
+        };
+        self.places.insert(id, place);
+        processes[place] = process;
+        Some(place)
+    }
+
+    /// The CUDA libraries of the process that matters most, if they have changed.
+    fn describe_libraries(&mut self) -> Option<crate::evidence::environment::Loaded> {
+        let process = self.run.processes.iter().rev().max_by_key(|process| {
+            (process.is_eventful(), process.launches > 0, process.libraries.len())
+        })?;
+        let subject = Some((process.pid, process.libraries.len()));
+        let libraries: Vec<PathBuf> = process.libraries.iter().map(PathBuf::from).collect();
+        (std::mem::replace(&mut self.described, subject) != subject)
+            .then(|| environment::of_loaded(&libraries, &process.variables))
+    }
+
+    fn write_json<T: Serialize>(&mut self, name: &str, part: impl FnOnce(&Run) -> &T) {
+        let json = serde_json::to_vec(part(&self.run)).expect("a run holds only plain data");
+        self.write(name, &json);
+    }
+
+    fn write(&mut self, name: &str, contents: &[u8]) {
+        match self.folder.write(name, contents) {
+            Ok(()) => self.unwritten.remove(name),
+            Err(error) => self.unwritten.insert(name.to_owned(), error.kind().to_string()),
+        };
+    }
+}

@@ -1,0 +1,113 @@
+//! Diagnoses a run: finds the first thing that went wrong, places it, and asks each rule why.
+
+mod incident;
+mod locate;
+mod parameters;
+mod remarks;
+mod rules;
+mod running;
+mod tensors;
+mod tie;
+mod view;
+
+use incident::{Case, What};
+
+use super::own_code::OwnCode;
+use crate::evidence::log;
+use crate::evidence::run::Run;
+use crate::render::words::counted;
+use crate::report::{Certainty, Fault, Finding, Grade, Outcome, Report};
+
+pub fn diagnose(run: &Run) -> Report {
+    let own = OwnCode::with_packages(&run.manifest.settings.own);
+    let log = log::read_output(run.output.as_bytes());
+    let said = super::log::diagnose(&log);
+    let launches = run
+        .processes
+        .iter()
+        .fold(run.manifest.other_launches, |sum, process| sum.saturating_add(process.launches));
+    let case = Case::find(run, &own, &log, &said);
+    let mut report = match &case {
+        Some(case) => with_incident(case),
+        None => without_incident(run, &own, &log, launches),
+    };
+    report.launches = Some(launches);
+    report.notes.extend(remarks::notes(run, &own, case.as_ref()));
+    report.unseen.extend(remarks::unseen(run, &report));
+    report
+}
+
+fn with_incident(case: &Case<'_>) -> Report {
+    let mut fault = locate::fault(case);
+    let findings = rules::findings(case);
+    locate::weigh(&mut fault, case, &findings);
+    let outcome = match case.what {
+        What::Crash(_) if findings.is_empty() => Outcome::Failed,
+        _ => Outcome::Fault,
+    };
+    let mut report = Report::new(outcome, summary(case, &fault, &findings));
+    (report.fault, report.findings) = (Some(fault), findings);
+    report
+}
+
+fn summary(case: &Case<'_>, fault: &Fault, findings: &[Finding]) -> String {
+    if let Some(lead) = findings.first().filter(|lead| lead.grade != Grade::Suspected) {
+        return lead.summary.clone();
+    }
+    let error = fault.error.as_deref().or(fault.message.as_deref()).unwrap_or("an error");
+    match (&case.what, fault.certainty) {
+        (What::Crash(_), _) if findings.is_empty() => {
+            format!("the program died of {error} on the host, and nothing points at the GPU")
+        }
+        (What::Crash(_), _) => format!("the program died of {error} on the host"),
+        (What::Logged, _) => format!("the program's output shows {error}"),
+        (_, Certainty::Exact) => format!("{} failed with {error}", view::subject(&fault.site)),
+        (_, Certainty::Narrowed) => format!(
+            "{error} came from one of {} of GPU work",
+            counted(fault.candidates.len() as u64, "piece")
+        ),
+        (_, Certainty::Unknown) => {
+            format!("the GPU reported {error}, and the evidence does not say which work caused it")
+        }
+    }
+}
+
+fn without_incident(run: &Run, own: &OwnCode, log: &log::Log, launches: u64) -> Report {
+    let manifest = &run.manifest;
+    let Some(exit) = manifest.exit else {
+        let summary = format!(
+            "no GPU fault in the {} seen, but the run's end is not recorded: it is still going, or gpudiag was killed",
+            counted(launches, "launch")
+        );
+        return Report::new(Outcome::Unknown, summary);
+    };
+    if remarks::is_blind(run, launches) {
+        return Report::new(
+            Outcome::Unknown,
+            format!("the command {exit}, but gpudiag could not watch all of it"),
+        );
+    }
+    if manifest.succeeded() {
+        let summary = match run.processes.is_empty() {
+            true => "the command succeeded, and made no CUDA call".to_owned(),
+            false => format!(
+                "the command succeeded, with no GPU fault in {}",
+                counted(launches, "launch")
+            ),
+        };
+        return Report {
+            findings: rules::leaks_at_exit(run, own),
+            ..Report::new(Outcome::Clean, summary)
+        };
+    }
+    let mut report =
+        Report::new(Outcome::Failed, format!("the command {exit}, and nothing points at the GPU"));
+    if let Some(exception) = log.exception.as_ref().filter(|exception| !exception.handled) {
+        let place = own
+            .location(&exception.stack)
+            .map(|frame| format!(" at {}", frame.place()))
+            .unwrap_or_default();
+        report.notes.push(format!("it ended with {}{place}", view::clip(&exception.text, 200)));
+    }
+    report
+}

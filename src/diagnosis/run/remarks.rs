@@ -1,0 +1,188 @@
+//! What else the reader should know, and what was not seen.
+
+use super::incident::{Case, What};
+use super::tie;
+use super::view::{self, View};
+use crate::diagnosis;
+use crate::diagnosis::own_code::OwnCode;
+use crate::evidence::run::Run;
+use crate::evidence::run::manifest::{Exit, Mode};
+use crate::render::words::{bytes, count};
+use crate::report::{Outcome, Report, name_of};
+
+/// Programs that hand their work to a daemon or another machine, where the probe does not follow.
+const HAND_OFFS: [&str; 9] =
+    ["docker", "podman", "nerdctl", "kubectl", "ssh", "srun", "sbatch", "qsub", "bsub"];
+const SIGKILL: i32 = 9;
+const MOST_OF_A_KIND: usize = 3;
+
+/// Whether GPU work may have gone on out of sight, so that finding nothing proves nothing.
+pub fn is_blind(run: &Run, launches: u64) -> bool {
+    let manifest = &run.manifest;
+    let lost = !manifest.unwatched.is_empty()
+        || run.processes.len() < manifest.processes
+        || run.processes.iter().any(|process| process.abandoned);
+    lost || launches == 0 && !elsewhere(run).is_empty()
+}
+
+/// Where else the command's GPU work may have been done.
+fn elsewhere(run: &Run) -> Vec<String> {
+    let manifest = &run.manifest;
+    let mut places = Vec::new();
+    if !manifest.escaped.is_empty() {
+        places.push(format!("programs that ran without the probe: {}. The probe needs a dynamically linked program that is not setuid, and LD_PRELOAD kept", manifest.escaped.join("; ")));
+    } else if !manifest.probe_loaded && manifest.unwatched.is_empty() && run.processes.is_empty() {
+        places.push("the command itself: the loader did not put the probe into it".into());
+    }
+    let words = manifest.command.iter().flat_map(|argument| argument.split_whitespace());
+    let hand_off =
+        words.filter_map(|word| word.rsplit('/').next()).find(|name| HAND_OFFS.contains(name));
+    places.extend(hand_off.map(|name| {
+        format!("whatever {name} started. Put `gpudiag run --` after it, just before the program")
+    }));
+    places
+}
+
+pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
+    let manifest = &run.manifest;
+    let mut unseen = [&run.damage[..], &manifest.unwatched, &manifest.gaps].concat();
+    if report.launches == Some(0) || !manifest.probe_loaded {
+        unseen.extend(elsewhere(run));
+    }
+    for process in &run.processes {
+        let mut add = |applies: bool, text: &str| unseen.extend(applies.then(|| text.to_owned()));
+        add(
+            process.abandoned,
+            "the rest of a process: the probe met a bug of its own and stepped aside. Please report it",
+        );
+        add(
+            process.lost_records,
+            "some records, which the program wrote faster than gpudiag could read",
+        );
+        add(
+            process.ended_ms.is_none() && manifest.exit.is_some(),
+            "the end of a process that outlived the command",
+        );
+        unseen.extend(process.unrecorded.iter().map(|api| format!("work submitted through {api}")));
+        unseen.extend(process.gaps.iter().cloned());
+        unseen.extend(
+            process
+                .dump
+                .iter()
+                .flat_map(|dump| &dump.lost)
+                .map(|lost| format!("part of the GPU core dump: {lost}")),
+        );
+    }
+    if let Some(fault) = &report.fault {
+        let site = fault.candidates.first().unwrap_or(&fault.site);
+        if let Some(library) = site
+            .location
+            .as_ref()
+            .filter(|place| place.line.is_none())
+            .and_then(|place| place.library.as_ref())
+        {
+            unseen.push(format!("source lines: {library} has none. Rebuild it with -g (for nvcc, -g -lineinfo) and do not strip it"));
+        }
+    }
+    if report.outcome == Outcome::Fault && !run.processes.is_empty() {
+        unseen.extend(run.gpus.unavailable.iter().map(|why| format!("the GPU's health: {why}")));
+        unseen.extend(
+            run.gpus
+                .stalled
+                .then(|| "the GPU's health at the end: NVML stopped answering".to_owned()),
+        );
+    }
+    without_repeats(unseen)
+}
+
+pub fn notes(run: &Run, own: &OwnCode, case: Option<&Case<'_>>) -> Vec<String> {
+    let mut notes = Vec::new();
+    let manifest = &run.manifest;
+    if manifest.settings.mode != Mode::Record && manifest.succeeded() && case.is_none() {
+        notes.push(format!("--mode {} changes timing and can hide a race, so this pass does not show that there is none", name_of(manifest.settings.mode)));
+    }
+    if manifest.exit == Some(Exit::Signal(SIGKILL)) && case.is_none() {
+        notes.push("SIGKILL comes from outside: the kernel's out-of-memory killer (see dmesg), a scheduler's limit, or a person".into());
+    }
+    if manifest.killed_for_hang {
+        notes.push("gpudiag ended the job, as --on-hang kill asks".into());
+    }
+    for process in &run.processes {
+        let view = View { process, own };
+        let is_the_fault =
+            |tick| case.and_then(Case::failure).is_some_and(|fault| fault.call.tick == tick);
+        let refused = process
+            .failures
+            .iter()
+            .filter(|failure| tie::is_refused_launch(failure) && !is_the_fault(failure.call.tick));
+        notes.extend(refused.take(MOST_OF_A_KIND).map(|failure| {
+            let name = failure.work.as_ref().map(|work| view.name(work)).unwrap_or_default();
+            format!(
+                "{name} at {} never ran: its launch failed with {}, and the program carried on",
+                view.place(&failure.call),
+                view::status(failure).name
+            )
+        }));
+        let stalls = process.stalls.iter().map(|&(from, to)| to.saturating_sub(from));
+        let stall = stalls
+            .chain(
+                process
+                    .hang
+                    .iter()
+                    .filter(|_| case.is_none())
+                    .map(|hang| hang.noticed_ms.saturating_sub(hang.since_ms)),
+            )
+            .max();
+        notes.extend(stall.map(|ms| {
+            format!("the GPU once finished no work for {} s, and then went on", count(ms / 1000))
+        }));
+        if manifest.settings.leaks && case.is_none() {
+            let holders = process.ledger.holders.iter().take(MOST_OF_A_KIND);
+            notes.extend(holders.map(|holder| {
+                format!(
+                    "{} from {} was still allocated at the end",
+                    bytes(holder.bytes.now()),
+                    view.path(&holder.call)
+                )
+            }));
+        }
+    }
+    let others =
+        run.processes.iter().filter(|process| process.has_gpu_fault()).count().saturating_sub(1);
+    if others > 0 {
+        notes.push(format!("the GPU work of {others} more of the run's processes faulted later"));
+    }
+    if !manifest.succeeded() || case.is_some() {
+        // An application's Xid only repeats a fault that is already placed.
+        let placed = case.is_some_and(|case| matches!(case.what, What::Fatal(_)));
+        notes.extend(
+            diagnosis::gpu::notes(&run.gpus, &bus_ids(run))
+                .into_iter()
+                .filter(|note| !placed || !note.contains("Xid")),
+        );
+    }
+    if case.is_none() {
+        let seen = diagnosis::gpu::during_run(&run.gpus, &bus_ids(run), None);
+        notes.extend(
+            seen.into_iter().map(|finding| format!("{}; next: {}", finding.summary, finding.next)),
+        );
+    }
+    without_repeats(notes)
+}
+
+/// The GPUs that the run used.
+pub fn bus_ids(run: &Run) -> Vec<String> {
+    let devices = run.processes.iter().flat_map(|process| {
+        process
+            .devices
+            .values()
+            .chain(process.failures.iter().filter_map(|failure| failure.device.as_ref()))
+    });
+    without_repeats(devices.map(|device| device.bus_id.clone()).collect())
+}
+
+fn without_repeats(mut texts: Vec<String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    texts.retain(|text| seen.insert(text.clone()));
+    texts
+}

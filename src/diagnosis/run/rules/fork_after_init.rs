@@ -1,0 +1,22 @@
+//! A process used CUDA after being forked from one that had already initialised it.
+
+use crate::diagnosis::run::incident::Case;
+use crate::report::{Blame, Cause, Finding, Grade};
+
+pub fn check(case: &Case<'_>) -> Option<Finding> {
+    if !case.view.process.forked_after_init || case.family() != "cudaErrorInitializationError" {
+        return None;
+    }
+    let summary = "a forked child used CUDA, which its parent had already initialised";
+    let next = "start the child with spawn or exec (in Python, multiprocessing.set_start_method(\"spawn\")), or fork before the first CUDA call";
+    let evidence = format!(
+        "process {} was forked after cuInit, and {} then failed in it",
+        case.view.process.pid,
+        case.subject()
+    );
+    Some(
+        Finding::new(Cause::ForkAfterInit, Grade::Observed, summary, next)
+            .because([evidence])
+            .blaming(Blame::Program),
+    )
+}

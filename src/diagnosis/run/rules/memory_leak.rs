@@ -1,0 +1,73 @@
+//! One call site kept allocating, loop after loop, and kept what it got.
+
+use super::out_of_memory::shortage;
+use crate::diagnosis::own_code::OwnCode;
+use crate::diagnosis::run::incident::Case;
+use crate::diagnosis::run::view::View;
+use crate::evidence::run::Run;
+use crate::evidence::run::ledger::Holder;
+use crate::render::words::{bytes, count};
+use crate::report::{Blame, Cause, Finding, Grade};
+
+/// Fewer rounds of growth than this are a warm-up.
+const ROUNDS: u64 = 10;
+
+pub fn check(case: &Case<'_>) -> Option<Finding> {
+    let shortage = shortage(case).filter(|shortage| !shortage.is_absurd())?;
+    let leaks: Vec<&Holder> = shortage.holders().filter(|holder| is_leaking(holder)).collect();
+    let leaked = leaks.iter().fold(0u64, |sum, holder| sum.saturating_add(holder.bytes.now()));
+    let total = shortage
+        .holders()
+        .fold(0u64, |sum, holder| sum.saturating_add(holder.bytes.now()))
+        .max(if shortage.is_host { 0 } else { shortage.failure.held });
+    let finding = finding(case.view, leaks.first().filter(|_| leaked > total / 2)?);
+    Some(Finding {
+        summary: format!("{}, until the memory ran out", finding.summary),
+        ..finding.because([shortage.evidence])
+    })
+}
+
+/// For `--leaks`, in a run that ended well.
+pub fn at_exit(run: &Run, own: &OwnCode) -> Vec<Finding> {
+    let processes = run
+        .processes
+        .iter()
+        .filter(|process| run.manifest.settings.leaks && !process.ledger.incomplete);
+    let leaks = processes.flat_map(|process| {
+        process
+            .ledger
+            .holders
+            .iter()
+            .filter(|holder| is_leaking(holder))
+            .map(move |holder| finding(View { process, own }, holder))
+    });
+    leaks.take(4).collect()
+}
+
+fn is_leaking(holder: &Holder) -> bool {
+    let peak = holder.bytes.points.iter().map(|&(_, held)| held).max().unwrap_or(0);
+    holder.rounds >= ROUNDS
+        && holder.allocations.saturating_sub(holder.frees) >= ROUNDS
+        && holder.bytes.now() >= peak - peak / 4
+}
+
+fn finding(view: View<'_>, holder: &Holder) -> Finding {
+    let summary = format!("memory allocated at {} piled up", view.path(&holder.call));
+    let evidence = format!(
+        "over {} rounds of the program's loop it allocated {} times and freed {} times, and grew to {}",
+        count(holder.rounds),
+        count(holder.allocations),
+        count(holder.frees),
+        bytes(holder.bytes.now())
+    );
+    let next = match holder.call.python {
+        0 => "free that buffer in each round, or allocate it once",
+        _ => {
+            "find what keeps each round's tensors alive, such as a list of losses that were not detached"
+        }
+    };
+    let finding = Finding::new(Cause::MemoryLeak, Grade::Inferred, summary, next)
+        .because([evidence])
+        .blaming(Blame::Program);
+    Finding { culprit: view.culprit("allocated", &holder.call), ..finding }
+}

@@ -1,0 +1,136 @@
+//! One rule a file. docs/causes.md has a section for each.
+
+mod arch_mismatch;
+mod bad_parameter;
+mod device_assert;
+mod foreign_memory;
+mod fork_after_init;
+mod graph_capture;
+mod hang;
+mod host_pointer;
+mod invalid_launch;
+mod memory_leak;
+mod misaligned_access;
+mod null_pointer;
+mod out_of_bounds;
+mod out_of_memory;
+mod stream_race;
+mod teardown_order;
+mod unsupported_shape;
+mod use_after_free;
+mod workspace_too_small;
+
+pub use memory_leak::at_exit as leaks_at_exit;
+
+use super::incident::{Case, What};
+use super::remarks;
+use crate::diagnosis;
+use crate::report::{Cause, Finding, Grade};
+
+const MOST_FINDINGS: usize = 4;
+
+/// A cause comes before the symptom that it would explain.
+const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
+    hang::check,
+    fork_after_init::check,
+    teardown_order::check,
+    graph_capture::check,
+    stream_race::check,
+    device_assert::check,
+    use_after_free::check,
+    null_pointer::check,
+    host_pointer::check,
+    out_of_bounds::check,
+    misaligned_access::check,
+    arch_mismatch::check,
+    invalid_launch::check,
+    foreign_memory::check,
+    memory_leak::check,
+    out_of_memory::check,
+    workspace_too_small::check,
+    unsupported_shape::check,
+    bad_parameter::check,
+];
+
+/// Most likely first: what the recording shows, then the dump, the machine and the output, then
+/// the error's usual suspects.
+pub fn findings(case: &Case<'_>) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = RULES.iter().filter_map(|rule| rule(case)).collect();
+    findings.extend(
+        case.dumped()
+            .into_iter()
+            .flat_map(diagnosis::dump::findings)
+            .filter(|finding| finding.grade != Grade::Suspected),
+    );
+    let hardware =
+        diagnosis::gpu::during_run(&case.run.gpus, &remarks::bus_ids(case.run), Some(case.ms));
+    // Bad hardware makes every other sign doubtful, unless the kernel itself said what was wrong.
+    let at = if case.assert().is_some() || !matches!(case.what, What::Fatal(_)) {
+        findings.len()
+    } else {
+        0
+    };
+    findings.splice(at..at, hardware);
+
+    let is_firm = |finding: &Finding| finding.grade != Grade::Suspected;
+    let settled = findings.iter().any(is_firm);
+    let usual = case.error.as_deref().map(diagnosis::log::suspects).unwrap_or_default();
+    let said = &case.said.findings;
+    let same_error = case.said.fault.as_ref().is_some_and(|fault| {
+        fault.error.as_deref().is_none_or(|error| crate::codes::family(error) == case.family())
+    });
+    let said: Vec<Finding> = said
+        .iter()
+        .filter(|_| same_error && !matches!(case.what, What::Crash(_) | What::Hang(_)))
+        .cloned()
+        .collect();
+    if !settled {
+        let (firm, open): (Vec<_>, Vec<_>) = said.into_iter().partition(is_firm);
+        findings.extend(environment(case, &firm, &usual));
+        findings.extend(firm);
+        if !findings.iter().any(is_firm) {
+            findings
+                .extend(open.into_iter().chain(usual).map(|suspect| with_next_step(case, suspect)));
+        }
+    }
+    findings.sort_by_key(|finding| !is_firm(finding));
+    let mut seen = Vec::new();
+    findings.retain(|finding| !seen.contains(&finding.cause) && (seen.push(finding.cause), true).1);
+    findings.truncate(MOST_FINDINGS);
+    findings
+}
+
+/// Problems with the loaded libraries. They explain a failure only if it is of a kind that they cause.
+fn environment(case: &Case<'_>, said: &[Finding], usual: &[Finding]) -> Vec<Finding> {
+    let (Some(loaded), What::Call(..) | What::Logged | What::Crash(_)) =
+        (&case.run.manifest.environment, &case.what)
+    else {
+        return Vec::new();
+    };
+    let weigh = |problem: Finding| {
+        let same = |other: &&Finding| other.cause == problem.cause;
+        match (said.iter().find(same), usual.iter().find(same).filter(|_| said.is_empty())) {
+            (Some(said), _) => problem.because(said.evidence.iter().take(1).cloned()),
+            (None, Some(_)) => Finding { grade: problem.grade.max(Grade::Inferred), ..problem },
+            (None, None) => Finding { grade: Grade::Suspected, ..problem },
+        }
+    };
+    let relevant = |problem: &Finding| {
+        !matches!(case.what, What::Crash(_))
+            || problem.cause == Cause::LibraryMismatch && bad_parameter::crashed_in(case).is_some()
+    };
+    diagnosis::environment::of_run(loaded).into_iter().filter(relevant).map(weigh).collect()
+}
+
+/// Advice written for a bare log would send the user back to the command that they have just run.
+fn with_next_step(case: &Case<'_>, suspect: Finding) -> Finding {
+    let settings = &case.run.manifest.settings;
+    let next = match suspect.cause {
+        _ if !matches!(case.what, What::Fatal(_)) => return suspect,
+        Cause::Hardware | Cause::WatchdogTimeout => return suspect,
+        Cause::StreamRace => "rerun with `gpudiag run --mode sync`: if the fault goes away, streams are racing".to_owned(),
+        _ if !settings.dump => "rerun with `gpudiag run --dump`, which shows the instruction, the thread and the address".to_owned(),
+        _ => "run the program under `compute-sanitizer`, with PYTORCH_NO_CUDA_MEMORY_CACHING=1 for PyTorch".to_owned(),
+    };
+    Finding { next, ..suspect }
+}

@@ -1,0 +1,84 @@
+//! An access, or a copy, lay outside the buffer that it was meant for.
+
+use super::null_pointer::NULL_REGION;
+use crate::diagnosis::run::incident::Case;
+use crate::diagnosis::run::parameters;
+use crate::diagnosis::run::running::ILLEGAL_ADDRESS;
+use crate::evidence::run::work::Action;
+use crate::render::words::{bytes, counted};
+use crate::report::{Blame, Cause, Finding, Grade};
+
+pub fn check(case: &Case<'_>) -> Option<Finding> {
+    in_kernel(case).or_else(|| in_copy(case))
+}
+
+/// Only a core dump gives the address.
+fn in_kernel(case: &Case<'_>) -> Option<Finding> {
+    let (view, only) = (case.view, case.only().filter(|_| case.code() == Some(ILLEGAL_ADDRESS))?);
+    let ledger = &view.process.ledger;
+    let mut addresses = case.dumped()?.threads.iter().filter_map(|thread| thread.address);
+    let address = addresses
+        .find(|&address| address >= NULL_REGION && ledger.region_at(address, u64::MAX).is_none())?;
+    let pointers = parameters::pointers(view, only.inner());
+    let buffers = pointers.iter().filter_map(|pointer| {
+        Some((pointer, ledger.region_at(pointer.address, only.work.call.tick)?))
+    });
+    let (pointer, region) = buffers
+        .filter(|(_, region)| region.freed.is_none())
+        .min_by_key(|(pointer, _)| pointer.address.abs_diff(address))?;
+    let distance = match address.checked_sub(region.address.saturating_add(region.size)) {
+        Some(beyond) => format!("{} past the end", bytes(beyond)),
+        None => format!("{} before the start", bytes(region.address.saturating_sub(address))),
+    };
+    let evidence = format!(
+        "{address:#x} is in no allocation. It lies {distance} of the kernel's nearest buffer: {}, in {} allocated at {}",
+        pointer.name,
+        bytes(region.size),
+        view.place(&region.allocated)
+    );
+    let next = "check the index at that instruction against the buffer's size, and that it is computed in 64 bits";
+    Some(
+        Finding::new(
+            Cause::OutOfBounds,
+            Grade::Inferred,
+            format!("{} went outside its buffers", view.name(only.inner())),
+            next,
+        )
+        .because([evidence]),
+    )
+}
+
+fn in_copy(case: &Case<'_>) -> Option<Finding> {
+    let failure = case.failure().filter(|failure| failure.code == 1)?;
+    let work = failure.work.as_ref()?;
+    let (Action::Copy { bytes: length, .. } | Action::Fill { bytes: length, .. }) = work.action
+    else {
+        return None;
+    };
+    let (pointer, region, room) =
+        parameters::pointers(case.view, work).into_iter().find_map(|pointer| {
+            let region =
+                case.view.process.ledger.region_at(pointer.address, work.call.tick).filter(
+                    |region| region.freed.as_ref().is_none_or(|freed| freed.tick > work.call.tick),
+                )?;
+            let room = region.size - (pointer.address - region.address);
+            (room < length).then_some((pointer, region, room))
+        })?;
+    let evidence = format!(
+        "it covers {}, but {} has only {} left of the buffer allocated at {}",
+        counted(length, "byte"),
+        pointer.name,
+        counted(room, "byte"),
+        case.view.place(&region.allocated)
+    );
+    let finding = Finding::new(
+        Cause::OutOfBounds,
+        Grade::Inferred,
+        format!("{} runs past the end of its buffer", failure.call.api),
+        "make the count and the allocation agree: both are in bytes",
+    );
+    Some(Finding {
+        culprit: case.view.culprit("allocated", &region.allocated),
+        ..finding.because([evidence]).blaming(Blame::Program)
+    })
+}

@@ -1,0 +1,35 @@
+//! The program used CUDA while the process was exiting, after the runtime had shut down.
+
+use super::bad_parameter::crashed_in;
+use crate::diagnosis::run::incident::{Case, What};
+use crate::report::{Blame, Cause, Finding, Grade};
+
+const EXITING: [&str; 4] = ["exit", "__run_exit_handlers", "__cxa_finalize", "_dl_fini"];
+
+pub fn check(case: &Case<'_>) -> Option<Finding> {
+    let call = case.failure().map(|failure| &failure.call).or(case
+        .view
+        .process
+        .crash
+        .as_ref()
+        .map(|crash| &crash.call));
+    let stack = call.map(|call| case.view.stack(call)).unwrap_or_default();
+    let exiting = stack.iter().any(|frame| {
+        frame.library.is_some()
+            && frame.function.as_deref().is_some_and(|name| EXITING.contains(&name))
+    });
+    let (grade, evidence) = match (case.family(), &case.what) {
+        ("cudaErrorCudartUnloading", _) if exiting => (Grade::Observed, "CUDA said that it was shutting down, and the stack runs through the process's exit handlers".to_owned()),
+        ("cudaErrorCudartUnloading", _) => (Grade::Inferred, "CUDA said that it was shutting down".to_owned()),
+        ("cudaErrorContextIsDestroyed", _) if exiting => (Grade::Inferred, "the context was gone, and the stack runs through the process's exit handlers".to_owned()),
+        (_, What::Crash(_)) if exiting => (Grade::Inferred, format!("{} crashed in a call from the process's exit handlers", crashed_in(case)?)),
+        _ => return None,
+    };
+    let summary = "a static object or exit handler used CUDA after the runtime had shut down";
+    let next = "release GPU resources before main returns, or let that code ignore cudaErrorCudartUnloading";
+    Some(
+        Finding::new(Cause::TeardownOrder, grade, summary, next)
+            .because([evidence])
+            .blaming(Blame::Program),
+    )
+}
