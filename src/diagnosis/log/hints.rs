@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::search::{Pattern, quote, said_or_run, table};
-use super::{sizes, usual};
+use super::{place, sizes, usual};
 use crate::evidence::log::{LineKind, Log};
 use crate::report::{Cause, Finding};
 
@@ -40,7 +40,9 @@ static RULES: LazyLock<Table> = LazyLock::new(|| table(include_str!("data/hints.
 /// Ranks the causes of the error `name` on line `at`.
 pub fn rank(log: &Log, causes: &[Cause], name: &str, at: u64) -> Vec<Finding> {
     let weigh = |(place, &cause): (usize, &Cause)| {
-        let strong = sizes::hint(log, cause, at).or_else(|| other_error(log, cause, name));
+        let strong = sizes::hint(log, cause, at)
+            .or_else(|| other_error(log, cause, name))
+            .or_else(|| passed_when_blocking(log, cause));
         let rules = RULES.hint.iter().filter(|rule| rule.cause == cause);
         let from_rules = rules.filter_map(|rule| Some((rule.strong, rule.apply(log, name, at)?)));
         let best = strong.map(|why| (true, why)).or_else(|| from_rules.min_by_key(|hint| !hint.0));
@@ -63,6 +65,20 @@ fn other_error(log: &Log, cause: Cause, name: &str) -> Option<String> {
         other.and_then(|other| usual::of(other).settled()).is_some_and(|f| f.cause == cause)
     })?;
     Some(format!("another error says so, on {}", quote(log, other.at, &other.text)))
+}
+
+/// A shell session in which a rerun with blocking launches prints no error.
+fn passed_when_blocking(log: &Log, cause: Cause) -> Option<String> {
+    let last_error = log
+        .errors
+        .iter()
+        .map(|error| error.last_at)
+        .max()
+        .filter(|_| cause == Cause::StreamRace)?;
+    let rerun = place::blocking_launches(log)?;
+    (last_error < rerun.at && rerun.at < log.lines.last()?.at).then(|| {
+        format!("the rerun with blocking launches on {} shows no error", log.place(rerun.at))
+    })
 }
 
 impl Rule {
@@ -112,6 +128,9 @@ mod tests {
     fn a_strong_hint_leads_and_a_weak_one_does_not() {
         assert_eq!(likeliest("weights at (nil)"), Cause::NullPointer);
         assert_eq!(likeliest("replay 3"), Cause::UseAfterFree);
+        let (error, rerun) = ("CUDA error 700", "$ CUDA_LAUNCH_BLOCKING=1 ./a");
+        assert_eq!(likeliest(&[error, rerun, "done"].join("\n")), Cause::StreamRace);
+        assert_eq!(likeliest(&[error, rerun, error].join("\n")), Cause::OutOfBounds);
         assert_eq!(likeliest("loading the embedding"), Cause::OutOfBounds);
     }
 }

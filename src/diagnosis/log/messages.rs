@@ -66,6 +66,8 @@ pub struct Stated<'a> {
 pub fn stated<'a>(log: &'a Log, first_error: Option<&str>) -> Vec<Stated<'a>> {
     let mut all: Vec<_> = RULES.iter().filter_map(|rule| rule.apply(log, first_error)).collect();
     all.sort_by_key(|one| (one.finding.grade == Grade::Suspected, one.rule.echo, one.line.at));
+    // Of two rules for one line, the tables put the more specific first.
+    all.dedup_by_key(|one| one.line.at);
     all
 }
 
@@ -112,7 +114,10 @@ impl Rule {
 
 fn is_shrugged_off(log: &Log, line: &Line) -> bool {
     line.kind == LineKind::Warning
-        || log.errors.iter().any(|error| error.at == line.at && error.harmless)
+        || log
+            .errors
+            .iter()
+            .any(|error| [error.at, error.last_at].contains(&line.at) && error.harmless)
         || log.exceptions.iter().any(|exception| exception.at == line.at && exception.handled)
 }
 

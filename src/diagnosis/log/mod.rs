@@ -83,9 +83,15 @@ fn ranked(log: &Log, origin: &Origin) -> Vec<Finding> {
             }
         }
     }
-    findings.extend(suspects);
+    let settled = findings.first().is_some_and(|lead| lead.grade != Grade::Suspected);
+    for mut suspect in suspects {
+        if settled && suspect.evidence.is_empty() {
+            suspect.summary.insert_str(0, "less likely: ");
+        }
+        findings.push(suspect);
+    }
     let mut findings = one_of_each(findings);
-    findings.truncate(MOST_FINDINGS);
+    findings.truncate(MOST_FINDINGS - usize::from(settled));
     findings
 }
 

@@ -62,6 +62,7 @@ fn from_words(log: &Log, error: Option<&LoggedError>) -> Option<Origin> {
         _ => None,
     };
     if let Some(better) = better {
+        origin.fault.evidence.retain(|fact| !better.evidence.contains(fact));
         origin.findings.insert(0, better);
     } else if let Some(hang) = origin.findings.first_mut().filter(|lead| lead.cause == Cause::Hang)
     {
@@ -97,11 +98,17 @@ fn from_error(log: &Log, error: &LoggedError, stated: Vec<Stated<'_>>) -> Origin
 }
 
 fn from_message(log: &Log, stated: Vec<Stated<'_>>) -> Option<Origin> {
-    let lead = stated.first()?;
-    let (at, echo, causes) = (lead.line.at, lead.rule.echo, lead.rule.rivals.clone());
-    let fault = place::of_message(log, lead.line);
-    let others = stated.into_iter().filter(|one| {
-        one.rule.echo == echo && (one.line.at == at || one.finding.grade != Grade::Suspected)
-    });
-    Some(Origin { at, fault, findings: others.map(|one| one.finding).collect(), causes })
+    let mut stated = stated.into_iter();
+    let Stated { rule, line, mut finding } = stated.next()?;
+    // The fault quotes the line already.
+    finding.evidence = vec![format!("the message on {}", log.place(line.at))];
+    let others =
+        stated.filter(|one| one.rule.echo == rule.echo && one.finding.grade != Grade::Suspected);
+    let findings = [finding].into_iter().chain(others.map(|one| one.finding)).collect();
+    Some(Origin {
+        at: line.at,
+        fault: place::of_message(log, line),
+        findings,
+        causes: rule.rivals.clone(),
+    })
 }

@@ -6,9 +6,10 @@ use super::usual::{self, Place};
 use crate::codes;
 use crate::diagnosis::names;
 use crate::diagnosis::own_code::OwnCode;
-use crate::evidence::log::{DeviceAssert, Line, Log, LoggedError};
+use crate::evidence::log::{DeviceAssert, Exception, Line, Log, LoggedError};
 use crate::report::{Certainty, Fault, Frame};
 
+const NO_PLACE: &str = "the log does not say which line launched the kernel that faulted";
 const NATIVE_FRAMES_SHOWN: usize = 4;
 /// How far from a message the traceback that goes with it may end.
 const TRACEBACK_WITHIN: u64 = 100;
@@ -25,21 +26,11 @@ pub fn of_error(log: &Log, error: &LoggedError) -> Fault {
         ..Fault::default()
     };
     fault.evidence.extend(error.decoded.clone());
-    let stack = stack_of(log, error);
-    // XLA runs whole programs behind Python's back, so even its refusals come out late.
-    let deferred = log
-        .exceptions
-        .iter()
-        .any(|e| e.text.contains("XlaRuntimeError") || e.text.contains("JaxRuntimeError"));
-    let trust = usual::of(name).place.map(|place| if deferred { Place::Likely } else { place });
-    match trust {
-        Some(trust) => {
-            locate(&mut fault, stack, trust);
-            fault.site.api = api(&error.text);
-        }
-        None if codes::poisons_context(name) => surface(log, &mut fault, stack, true),
-        None => surface(log, &mut fault, stack, false),
+    match usual::of(name).place.zip(own_stack(log, error)) {
+        Some((trust, stack)) => locate(log, &mut fault, stack, trust),
+        None => surface(log, &mut fault, error, codes::poisons_context(name)),
     }
+    fault.site.api = usual::of(name).place.and_then(|_| api(&error.text));
     fault.evidence.extend(native_stack(log, error));
     fault
 }
@@ -51,7 +42,10 @@ pub fn of_assert(log: &Log, assert: &DeviceAssert, error: Option<&LoggedError>) 
     let mut fault =
         Fault { error: Some(status.name), message: Some(status.text), rank, ..Fault::default() };
     fault.site.kernel = asserts::kernel(assert);
-    surface(log, &mut fault, error.map(|error| stack_of(log, error)).unwrap_or_default(), true);
+    match error {
+        Some(error) => surface(log, &mut fault, error, true),
+        None => fault.evidence.push(NO_PLACE.to_owned()),
+    }
     fault
 }
 
@@ -59,66 +53,88 @@ pub fn of_assert(log: &Log, assert: &DeviceAssert, error: Option<&LoggedError>) 
 pub fn of_message(log: &Log, line: &Line) -> Fault {
     let message = Some(shorten(without_logger(&line.text)));
     let mut fault = Fault { message, rank: line.rank, ..Fault::default() };
-    if let Some(exception) = log.exceptions.iter().find(|exception| exception.at == line.at) {
-        locate(&mut fault, exception.stack.clone(), Place::Exact);
+    if let Some(exception) = next_exception(log, line.at, line.rank) {
+        let words =
+            exception.text.split_once(": ").map_or(exception.text.as_str(), |parts| parts.1);
+        if line.text.contains(words) {
+            locate(log, &mut fault, exception.stack.clone(), Place::Exact);
+        } else {
+            fault.surfaced = own_frame(&exception.stack);
+            fault.evidence.extend(fault.surfaced.as_ref().map(first_to_notice));
+        }
     }
     fault
 }
 
-/// The user's stack where the error came out. Frameworks often log it first and raise it later.
-fn stack_of(log: &Log, error: &LoggedError) -> Vec<Frame> {
-    let same = log.errors.iter().filter(|other| {
+/// The stack that was printed with this error or a repeat of it; Python's, if there is one.
+fn own_stack(log: &Log, error: &LoggedError) -> Option<Vec<Frame>> {
+    let same = |other: &&LoggedError| {
         other.name == error.name && other.rank == error.rank && other.at >= error.at
-    });
-    let raised = log.exceptions.iter().find(|exception| {
-        (error.at..error.at + TRACEBACK_WITHIN).contains(&exception.at)
-            && exception.rank == error.rank
-            && !exception.handled
-    });
-    let is_python = |stack: &&Vec<Frame>| {
-        stack.iter().any(|frame| frame.function.is_some() || frame.source.is_some())
     };
-    let stacks = || same.clone().map(|other| &other.stack);
-    let best = stacks().find(is_python).or(stacks().find(|stack| !stack.is_empty()));
-    let raised = raised.map(|exception| &exception.stack).filter(|_| best.is_none());
-    best.or(raised).cloned().unwrap_or_default()
+    let stacks =
+        log.errors.iter().filter(same).map(|other| &other.stack).filter(|stack| !stack.is_empty());
+    stacks.min_by_key(|stack| stack[0].function.is_none() && stack[0].source.is_none()).cloned()
+}
+
+/// Frameworks often log an error, and raise it a little later in other words.
+fn next_exception(log: &Log, at: u64, rank: Option<u32>) -> Option<&Exception> {
+    let near = at..at + TRACEBACK_WITHIN;
+    log.exceptions.iter().find(|exception| {
+        near.contains(&exception.at) && exception.rank == rank && !exception.handled
+    })
 }
 
 fn own_frame(stack: &[Frame]) -> Option<Frame> {
     OwnCode::default().location(stack).or_else(|| stack.first().cloned())
 }
 
-fn locate(fault: &mut Fault, stack: Vec<Frame>, trust: Place) {
+fn locate(log: &Log, fault: &mut Fault, stack: Vec<Frame>, trust: Place) {
     let Some(location) = own_frame(&stack) else { return };
+    // These frameworks queue whole ops behind Python's back, so even a refusal comes out late.
+    let queues = Pattern::new("(Xla|Jax)RuntimeError|MXNetError|errors_impl");
+    if log.exceptions.iter().any(|exception| queues.matches(&exception.text)) {
+        fault.evidence.push(first_to_notice(&location));
+        fault.surfaced = Some(location);
+        return;
+    }
     fault.site.location = Some(location);
     fault.site.stack = stack;
     fault.evidence.push(match trust {
         Place::Exact => {
             fault.certainty = Certainty::Exact;
-            "this error is raised by the call that causes it, so the place can be trusted".into()
+            "the call that fails raises this error itself, so the place can be trusted".into()
         }
-        Place::Likely => "this error does not wait on the GPU, so the place is right unless an earlier call's error went unchecked".into(),
+        Place::Likely => {
+            "this error comes at once, so the place is right unless an earlier call went unchecked"
+                .into()
+        }
     });
 }
 
-fn surface(log: &Log, fault: &mut Fault, stack: Vec<Frame>, from_a_kernel: bool) {
-    fault.surfaced = own_frame(&stack);
-    let Some(frame) = &fault.surfaced else {
-        if from_a_kernel {
-            fault
-                .evidence
-                .push("the log does not say which line launched the kernel that faulted".into());
-        }
-        return;
-    };
-    let source = frame.source.as_ref().map(|source| format!(" (`{source}`)")).unwrap_or_default();
-    let place = format!("{}{source}", frame.place());
-    let blocking = find(log, r"^(?:.*(?:\$|export|env|set) +)?CUDA_LAUNCH_BLOCKING ?[=:] ?1");
-    fault.evidence.push(match (from_a_kernel, blocking) {
-        (true, Some(line)) => format!("the error came out at {place}; {} sets CUDA_LAUNCH_BLOCKING=1, so that probably launched the kernel", log.place(line.at)),
-        (true, None) => format!("the error came out at {place}, but do not trust that place: the GPU runs behind the program, so the kernel that faulted may have been launched long before"),
-        (false, _) => format!("the error came out at {place}, which may only be the first call to run into the problem"),
+fn surface(log: &Log, fault: &mut Fault, error: &LoggedError, from_a_kernel: bool) {
+    let raised = || Some(next_exception(log, error.at, error.rank)?.stack.clone());
+    fault.surfaced = own_frame(&own_stack(log, error).or_else(raised).unwrap_or_default());
+    let blocking = blocking_launches(log).filter(|line| line.at < error.at);
+    fault.evidence.extend(match (&fault.surfaced, from_a_kernel, blocking) {
+        (None, ..) => from_a_kernel.then(|| NO_PLACE.to_owned()),
+        (Some(frame), false, _) => Some(first_to_notice(frame)),
+        (Some(frame), true, Some(line)) => Some(format!("it came out at {}, which probably launched the kernel: {} sets CUDA_LAUNCH_BLOCKING=1", shown(frame), log.place(line.at))),
+        (Some(frame), true, None) => Some(format!("it came out at {}. Do not trust that place: the GPU runs behind the program, and the kernel may have been launched long before", shown(frame))),
     });
+}
+
+/// The line on which the user turns on blocking launches, as opposed to advice to do so.
+pub fn blocking_launches(log: &Log) -> Option<&Line> {
+    find(log, r"^(?:.*(?:[$>]|export|env|set) +)?CUDA_LAUNCH_BLOCKING ?[=:] ?1")
+}
+
+fn first_to_notice(frame: &Frame) -> String {
+    format!("it came out at {}, which may only be the first call to notice", shown(frame))
+}
+
+fn shown(frame: &Frame) -> String {
+    let source = frame.source.as_ref().map(|source| format!(" (`{source}`)"));
+    frame.place() + &source.unwrap_or_default()
 }
 
 fn api(text: &str) -> Option<String> {
@@ -142,5 +158,5 @@ fn native_stack(log: &Log, error: &LoggedError) -> Option<String> {
         functions.filter(|name| !name.is_empty() && !reporting.matches(name)).collect();
     shown.dedup();
     shown.truncate(NATIVE_FRAMES_SHOWN);
-    (!shown.is_empty()).then(|| format!("it came out in {}", shown.join(", called by ")))
+    (!shown.is_empty()).then(|| format!("the native stack ends in {}", shown.join(", called by ")))
 }

@@ -26,10 +26,13 @@ pub fn hint(log: &Log, cause: Cause, at: u64) -> Option<String> {
         _ => return None,
     };
     let shapes = Pattern::new(concat!(
-        r"[(\[] ?(\d+(?:, ?\d+)+),? ?[)\]]|\b(\d+(?: ?x ?\d+)+)\b",
+        r"[(\[] ?(\d+(?:, ?\d+)+),? ?[)\]]|\b(\d+(?: ?(?:x|\*|\xc3\x97) ?\d+)+)\b",
         r"|\b(?:n|numel|size|elements|count|length|len|rows|total|offset|points|nnz) ?[=:] ?(\d[\d,_]*)",
         r"|\b(\d[\d,_]*) (?:elements|elems|items|values|voxels|cells|entries|points|rows)",
     ));
+    let dimension = Pattern::new(
+        r"\b(?:[bnmkhwdtvc]|n[xyz]|batch\w*|seq\w*|tokens|heads|\w*dim|hidden\w*|vocab\w*|rows|cols|width|height|depth|channels) ?[=:] ?(\d+)\b",
+    );
     let mut recent = said(log).rev().filter(|line| line.at <= at).take(LINES_BEFORE);
     recent.find_map(|line| {
         let sizes = shapes.each(&line.text).filter_map(|[tuple, crossed, named, counted]| {
@@ -39,7 +42,11 @@ pub fn hint(log: &Log, cause: Cause, at: u64) -> Option<String> {
                 numbers.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
             measure(&numbers.collect::<Vec<u64>>())
         });
-        let size = sizes.max().filter(|&size| size > limit)?;
+        let dimensions = dimension.each(&line.text).filter_map(|[size]| size.parse().ok());
+        let size = sizes
+            .chain(measure(&dimensions.collect::<Vec<u64>>()))
+            .max()
+            .filter(|&size| size > limit)?;
         Some(format!("{} {what}, on {}", count(size), quote(log, line.at, &line.text)))
     })
 }
@@ -55,6 +62,7 @@ mod tests {
 
     #[test]
     fn only_sizes_past_the_limit_count() {
+        assert!(overflows("batch=4 seq=8192 vocab=128256") && overflows("65536 × 40000"));
         assert!(overflows("shape torch.Size([8, 32768, 8193])"));
         assert!(overflows("volume 1300x1300x1300") && overflows("n = 2,147,483,648"));
         assert!(!overflows("shape (8, 32768, 4096)") && !overflows("time 1747727701331"));

@@ -10,8 +10,8 @@ use super::{DeviceAssert, pattern};
 /// Bug trackers eat the backticks, and some writers put a space after each comma.
 static ASSERT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"block: ?\[(\d+), ?(\d+), ?(\d+)\], thread: ?\[(\d+), ?(\d+), ?(\d+)\],? ",
-        r"Assertion:? [`']?(.*?)(?:[`']? failed|$)",
+        r"block: ?\[(\d+), ?(\d+), ?(\d+)\], thread: ?\[(\d+), ?(\d+), ?(\d+)\][,:]? ",
+        r"Assertion(?: failed)?:? [`']?(.*?)(?:[`']? failed|`: |$)",
     ))
 });
 static PLACE: LazyLock<Regex> =

@@ -40,6 +40,8 @@ static RANK: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Cleaned {
     pub text: String,
     pub rank: Option<u32>,
+    /// Slurm's label, which is the rank unless a launcher runs several in one task.
+    pub task: Option<u32>,
     /// The prefix that tells one process's lines from another's.
     pub writer: String,
     /// The prefix that was removed marks a warning.
@@ -64,8 +66,8 @@ pub fn clean(raw: &[u8]) -> Cleaned {
         warning |= prefix[0].starts_with("WARNING");
         rest = &rest[prefix[0].len()..];
     }
-    let rank = rank.or_else(|| rank_in(rest)).or(task);
-    Cleaned { text: rest.to_owned(), rank, writer, warning }
+    let rank = rank.or_else(|| rank_in(rest));
+    Cleaned { text: rest.to_owned(), rank, task, writer, warning }
 }
 
 fn rank_in(text: &str) -> Option<u32> {

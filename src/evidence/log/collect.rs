@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::clean::{Cleaned, clean, excerpt};
 use super::kept::Kept;
-use super::lines::{is_troubled, shape};
+use super::lines::{shape, trouble_in};
 use super::traceback::{self, Part, Traceback};
 use super::{DeviceAssert, Exception, Line, LineKind, Log, LoggedError};
-use super::{asserts, harmless, native, numbers, pattern, status};
+use super::{asserts, harmless, native, numbers, pattern, recovery, status};
 use crate::report::Frame;
 
 const MOST_ERRORS: usize = 200;
@@ -60,19 +60,25 @@ pub struct Collector {
     /// The last line after which an exception is ignored, or an error ends the process.
     ignored_at: Option<u64>,
     dying_at: Option<u64>,
+    rank_of_task: FxHashMap<u32, u32>,
     old_runtime: Option<bool>,
     overflowed: bool,
 }
 
 impl Collector {
     pub fn take(&mut self, raw: &[u8], at: u64) -> Seen {
-        let line = clean(raw);
+        let mut line = clean(raw);
         if line.text.is_empty() {
             return Seen::Nothing;
         }
+        match (line.rank, line.task) {
+            (Some(rank), Some(task)) => _ = self.rank_of_task.insert(task, rank),
+            (None, Some(task)) => line.rank = Some(*self.rank_of_task.get(&task).unwrap_or(&task)),
+            (_, None) => {}
+        }
         let lower = line.text.to_ascii_lowercase();
         let (kind, seen) = self.parse(&line, &lower, at);
-        let notable = is_troubled(&lower) || ABOUT_GPUS.is_match(&lower);
+        let notable = trouble_in(&lower).is_some() || ABOUT_GPUS.is_match(&lower);
         self.keep(&line, at, kind, notable && kind != LineKind::Stack);
         if seen == Seen::News && kind != LineKind::Stack {
             self.kept.pin_recent();
@@ -95,16 +101,21 @@ impl Collector {
         lower.contains("traceback") || status::find(&text, &lower, self.old_runtime).is_some()
     }
 
-    pub fn count_again(&mut self, seen: Seen) {
+    pub fn count_again(&mut self, seen: Seen, at: u64) {
         match seen {
-            Seen::ErrorAgain(index) => self.log.errors[index].count += 1,
+            Seen::ErrorAgain(index) => {
+                self.log.errors[index].count += 1;
+                self.log.errors[index].last_at = at;
+            }
             Seen::AssertAgain(index) => self.log.asserts[index].count += 1,
             Seen::Nothing | Seen::News => {}
         }
     }
 
     fn keep(&mut self, line: &Cleaned, at: u64, kind: LineKind, notable: bool) {
-        let text = excerpt(&line.text, 0, LONGEST_TEXT).to_owned();
+        let long = line.text.len() > LONGEST_TEXT;
+        let focus = long.then(|| trouble_in(&line.text.to_ascii_lowercase())).flatten();
+        let text = excerpt(&line.text, focus.unwrap_or(0), LONGEST_TEXT).to_owned();
         self.kept.add(Line { at, text, rank: line.rank, kind }, notable);
     }
 
@@ -197,13 +208,10 @@ impl Collector {
         let text = excerpt(text, 0, LONGEST_TEXT).to_owned();
         let exception = Exception { text, stack, rank: line.rank, at, handled };
         self.message = Some((line.writer.clone(), exception.clone()));
-        let known = &mut self.log.exceptions;
-        if known.last().is_none_or(|last| (&last.text, last.rank) != (&exception.text, line.rank)) {
-            if known.len() == MOST_EXCEPTIONS {
-                known.remove(MOST_EXCEPTIONS / 2);
-            }
-            known.push(exception);
+        if self.log.exceptions.len() == MOST_EXCEPTIONS {
+            self.log.exceptions.remove(MOST_EXCEPTIONS / 2);
         }
+        self.log.exceptions.push(exception);
     }
 
     fn add_assert(&mut self, assert: DeviceAssert) -> Seen {
@@ -252,7 +260,7 @@ impl Collector {
         let text = excerpt(&line.text, found.start, LONGEST_TEXT);
         let key = (shape(text.as_bytes()), found.name.clone(), line.rank, raised);
         if let Some(&index) = self.errors.get(&key) {
-            self.log.errors[index].count += 1;
+            self.count_again(Seen::ErrorAgain(index), at);
             self.latest = None;
             return Seen::ErrorAgain(index);
         }
@@ -284,6 +292,7 @@ impl Collector {
             raised,
             decoded: found.decoded,
             at,
+            last_at: at,
             count: 1,
         });
         Seen::News
@@ -295,7 +304,7 @@ impl Collector {
         writers.iter().for_each(|writer| self.close_traceback(writer));
         let mut log = self.log;
         log.lines = self.kept.into_lines();
-        harmless::mark_recoveries(&mut log);
+        recovery::mark(&mut log);
         let uncaught = || log.exceptions.iter().filter(|exception| !exception.handled);
         let own = uncaught().rfind(|exception| !LAUNCHER_SUMMARY.is_match(&exception.text));
         log.exception = own.or(uncaught().next_back()).cloned();

@@ -4,11 +4,8 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use super::{LineKind, Log, pattern};
-use crate::codes::{self, XidClass};
-
-/// How many lines after an error the program may say that it carries on.
-const RECOVERY_WITHIN: u64 = 8;
+use super::{LineKind, pattern};
+use crate::codes;
 
 /// Messages of healthy programs, in lower case, and why each does no harm.
 #[rustfmt::skip]
@@ -60,18 +57,6 @@ static BOILERPLATE: LazyLock<Regex> = LazyLock::new(|| {
 static WARNING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"Warning\b|\b(?:WARNING|warning|WARN|warn)\b|^\[?W\d{3,4} |^W \S+\]|\[W[\] :]")
 });
-static RECOVERY: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r"\b(?:retry(?:ing)?\b|trying (?:again|a |an|batch|with|smaller|next)|fall(?:ing|s)? ?back|skipp(?:ing|ed)\b",
-        r"|carrying on|continuing|recover(?:ed|ing)|(?:reducing|halving|lowering|decreasing) |backing off",
-        r"|caught\b.{0,20}\b(?:oom|out of memory)|as expected|\(expected\)|ignor(?:ing|ed)\b[^ ]|handled\b)",
-    ))
-});
-static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"\b(?:step|epoch|iter\w*|loss|accuracy|saved|done|finished|completed?|passed|listening|it/s|succe\w+|wrote|written|ok)\b",
-    )
-});
 static DEATH: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"core dumped|^aborted|segmentation fault|^killed|terminate called|fatal python error|panicked at",
@@ -102,7 +87,11 @@ pub fn is_death(lower: &str) -> bool {
 
 /// Whether a program can go on using the GPU after this error.
 pub fn is_survivable(name: Option<&str>) -> bool {
-    const GPU_UNUSABLE: [&str; 11] = [
+    const GPU_UNUSABLE: [&str; 15] = [
+        "cudaErrorNoKernelImageForDevice",
+        "cudaErrorUnsupportedPtxVersion",
+        "cudaErrorCudartUnloading",
+        "cudaErrorContextIsDestroyed",
         "cudaErrorNoDevice",
         "cudaErrorInsufficientDriver",
         "cudaErrorSystemDriverMismatch",
@@ -118,60 +107,4 @@ pub fn is_survivable(name: Option<&str>) -> bool {
     name.is_none_or(|name| {
         !codes::poisons_context(name) && !GPU_UNUSABLE.contains(&name) && !name.starts_with("Xid")
     })
-}
-
-/// Marks what the program got over, which only the lines that follow can tell.
-pub fn mark_recoveries(log: &mut Log) {
-    let messages = || {
-        let said = log
-            .lines
-            .iter()
-            .filter(|line| matches!(line.kind, LineKind::Message | LineKind::Warning));
-        said.map(|line| (line.at, line.text.to_ascii_lowercase()))
-    };
-    let last_death = log.lines.iter().rfind(|line| line.is_death()).map(|line| line.at);
-    let last_raised = log.exceptions.iter().rfind(|exception| !exception.handled).map(|e| e.at);
-    let last_failure = last_death.max(last_raised).unwrap_or(0);
-    let last_error = log.errors.last().map_or(0, |error| error.at);
-    let last_line = log.lines.last().map_or(0, |line| line.at);
-    let recoveries =
-        messages().filter(|(_, text)| RECOVERY.is_match(text) && !text.contains("cpu"));
-    let recoveries: Vec<u64> = recoveries.map(|(at, _)| at).collect();
-    let progress =
-        messages().filter(|(at, text)| *at > last_error && PROGRESS.is_match(text)).count();
-    let recovered = |at: u64, raised: bool| {
-        // An exception's own message may advise a retry, which says nothing of what happened.
-        let near = at + u64::from(raised)..=at + RECOVERY_WITHIN;
-        // With its traceback, a caught exception can take many lines to follow the words about it.
-        let announced = raised
-            && progress > 0
-            && recoveries.iter().any(|said| (at.saturating_sub(60)..at).contains(said));
-        let said = recoveries.iter().any(|said| near.contains(said) && *said < last_line);
-        (said || announced)
-            && last_death.is_none_or(|death| death < at)
-            && (last_failure <= at || progress > 0 && last_failure <= last_error)
-    };
-    for error in &mut log.errors {
-        let name = error.name.as_deref();
-        let xid = name.and_then(|name| name.strip_prefix("Xid ")?.parse().ok());
-        let clean_up = xid.and_then(codes::xid).is_some_and(|xid| xid.class == XidClass::FollowOn);
-        // Libraries probe with these two, and take another way without saying so.
-        let probe = name.is_some_and(|name| {
-            name.contains("STATUS_NOT_SUPPORTED") || name == "cudaErrorMemoryAllocation"
-        });
-        let lines_needed = if error.text.contains("; Reason:") {
-            1
-        } else if probe {
-            2
-        } else {
-            usize::MAX
-        };
-        let went_on = !error.raised && last_failure == 0 && progress >= lines_needed;
-        error.harmless |=
-            clean_up || went_on || is_survivable(name) && recovered(error.at, error.raised);
-    }
-    for exception in &mut log.exceptions {
-        let fatal = log.errors.iter().any(|error| error.at == exception.at && !error.harmless);
-        exception.handled |= !fatal && recovered(exception.at, true);
-    }
 }

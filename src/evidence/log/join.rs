@@ -21,7 +21,7 @@ impl Log {
             });
         }
         let numbers = (other.lines.iter_mut().map(|line| &mut line.at))
-            .chain(other.errors.iter_mut().map(|error| &mut error.at))
+            .chain(other.errors.iter_mut().flat_map(|error| [&mut error.at, &mut error.last_at]))
             .chain(other.asserts.iter_mut().map(|assert| &mut assert.at))
             .chain(other.exceptions.iter_mut().chain(&mut other.exception).map(|e| &mut e.at));
         numbers.for_each(|at| *at += (self.files.len() as u64) << FILE_SHIFT);

@@ -39,9 +39,9 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     builder.match_kind(MatchKind::LeftmostFirst).build(TROUBLE).expect("the words are few")
 });
 
-/// Whether a line, in lower case, has a word of trouble.
-pub fn is_troubled(lower: &str) -> bool {
-    FINDER.is_match(lower)
+/// Where a line, in lower case, has its first word of trouble.
+pub fn trouble_in(lower: &str) -> Option<usize> {
+    FINDER.find(lower).map(|word| word.start())
 }
 
 /// Gives the lines of `source` to `collector`. After an error, it has had all that came before.
@@ -147,7 +147,7 @@ impl Scanner<'_> {
         let shape = shape(&self.lower[self.next..end]);
         match self.repeats.get(&shape).copied().unwrap_or((0, Seen::Nothing)) {
             (REPEATS_READ.., seen) if seen != Seen::News => {
-                self.collector.count_again(seen);
+                self.collector.count_again(seen, self.line);
                 self.move_to(after);
             }
             (times, _) => {

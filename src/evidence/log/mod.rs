@@ -14,6 +14,7 @@ mod lines;
 mod native;
 mod notebook;
 mod numbers;
+mod recovery;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,7 @@ pub struct Log {
     pub asserts: Vec<DeviceAssert>,
     /// The last uncaught Python exception of any kind, other than a launcher's summary.
     pub exception: Option<Exception>,
-    /// The Python exceptions, in order, with repeats folded.
+    /// The first and the last Python exceptions, in order.
     pub exceptions: Vec<Exception>,
     /// The lines worth reading again: the start, the end, those about GPUs or failures, and those
     /// just before an error.
@@ -64,6 +65,7 @@ pub struct LoggedError {
     pub decoded: Option<String>,
     /// The line on which it first appears, from 1.
     pub at: u64,
+    pub last_at: u64,
     pub count: u64,
 }
 

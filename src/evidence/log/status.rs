@@ -10,7 +10,11 @@ use crate::codes::{self, Library};
 
 /// What frameworks and older releases say in place of today's message, in lower case.
 #[rustfmt::skip]
-const OTHER_WORDINGS: [(&str, &str); 24] = [
+const OTHER_WORDINGS: [(&str, &str); 28] = [
+    ("out of memory error on gpu", "cudaErrorMemoryAllocation"),
+    ("error code 2: outofmemory", "cudaErrorMemoryAllocation"),
+    ("warp out-of-range address", "cudaErrorIllegalAddress"),
+    ("lane user stack overflow", "cudaErrorHardwareStackError"),
     ("cuda out of memory", "cudaErrorMemoryAllocation"),
     ("cuda: out of memory", "cudaErrorMemoryAllocation"),
     ("out of memory allocating", "cudaErrorMemoryAllocation"),
@@ -190,7 +194,11 @@ fn by_message(text: &str, lower: &str) -> Option<(String, usize)> {
                 set_apart && (lower.contains("nvml") || lower.contains("device handle for gpu"))
             }
             // errno's messages start with a capital, and CUDA's do not.
-            _ => set_apart && as_printed && ABOUT_CUDA.is_match(text),
+            _ => {
+                set_apart
+                    && (as_printed || before.ends_with("cuda error:"))
+                    && ABOUT_CUDA.is_match(text)
+            }
         };
         let same_words = MESSAGES.iter().filter(|message| message.text == words);
         let mut fitting = same_words.filter(fits);

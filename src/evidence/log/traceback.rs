@@ -67,7 +67,9 @@ impl Traceback {
             return Some(Self { innermost_first: true, ..Self::default() });
         }
         let prefix = &text[..text.find("Traceback (most recent call last)")?];
-        Some(Self { prefix: excerpt(prefix, 0, 200).to_owned(), ..Self::default() })
+        // IPython puts the exception's type there.
+        let prefix = if prefix.ends_with("  ") { "" } else { excerpt(prefix, 0, 200) };
+        Some(Self { prefix: prefix.to_owned(), ..Self::default() })
     }
 
     /// Whether this line is a frame, and so starts a traceback whose heading was cut off.

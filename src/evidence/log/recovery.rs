@@ -1,0 +1,162 @@
+//! Marks the errors that a program got over, which only the lines after them can tell.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::harmless::is_survivable;
+use super::{Exception, Line, LineKind, Log, LoggedError, pattern};
+use crate::codes::{self, XidClass};
+
+/// How many lines after an error the program may say that it carries on.
+const SAID_AFTER: u64 = 8;
+/// A logger says so first, and then prints the whole traceback.
+const SAID_BEFORE: u64 = 60;
+
+static RECOVERY: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"\b(?:retry(?:ing)?\b|trying (?:again|a |an|batch|with|smaller|next)|fall(?:ing|s)? ?back",
+        r"|skipp(?:ing|ed)\b|carrying on|continuing|recover(?:ed|ing)|backing off|as expected",
+        r"|(?:reducing|halving|lowering|decreasing) |caught\b.{0,20}\b(?:oom|out of memory)|handled\b)",
+    ))
+});
+static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"\b(?:step|epoch|iter\w*|loss|accuracy|saved|done|finished|completed?|passed|listening",
+        r"|it/s|succe\w+|wrote|written|ok)\b",
+    ))
+});
+
+pub fn mark(log: &mut Log) {
+    let course = Course::of(log);
+    for error in &mut log.errors {
+        error.harmless |= course.got_over(error);
+    }
+    for exception in &mut log.exceptions {
+        let near = |at: u64| (exception.at..=exception.at + SAID_AFTER).contains(&at);
+        exception.handled |= match log.errors.iter().find(|e| near(e.at) || near(e.last_at)) {
+            Some(error) if error.raised => error.harmless,
+            _ => course.outlived(exception),
+        };
+    }
+}
+
+/// The lines on which a program recovers, gets on with its work, and fails.
+struct Course {
+    recoveries: Vec<u64>,
+    progress: Vec<(u64, Option<u32>)>,
+    last_death: u64,
+    last_exception: u64,
+    last_line: u64,
+    found_a_gpu: bool,
+}
+
+impl Course {
+    fn of(log: &Log) -> Self {
+        let is_error =
+            |line: &Line| log.errors.iter().any(|e| [e.at, e.last_at].contains(&line.at));
+        let said = log
+            .lines
+            .iter()
+            .filter(|line| matches!(line.kind, LineKind::Message | LineKind::Warning));
+        let said: Vec<_> = said.map(|line| (line, line.text.to_ascii_lowercase())).collect();
+        // Going on without the GPU is no recovery.
+        let recoveries =
+            said.iter().filter(|(_, text)| RECOVERY.is_match(text) && !text.contains("cpu"));
+        let progress = said.iter().filter(|(line, text)| {
+            PROGRESS.is_match(text) && !text.contains("fail") && !is_error(line)
+        });
+        Self {
+            recoveries: recoveries.map(|(line, _)| line.at).collect(),
+            progress: progress.map(|(line, _)| (line.at, line.rank)).collect(),
+            last_death: log.lines.iter().rfind(|line| line.is_death()).map_or(0, |line| line.at),
+            last_exception: log.exceptions.iter().rfind(|e| !e.handled).map_or(0, |e| e.at),
+            last_line: log.lines.last().map_or(0, |line| line.at),
+            found_a_gpu: said
+                .iter()
+                .any(|(_, text)| text.contains("created") && text.contains("/device:gpu:")),
+        }
+    }
+
+    fn progress_after(&self, at: u64, rank: Option<u32>) -> usize {
+        self.progress
+            .iter()
+            .filter(|line| line.0 > at && (rank.is_none() || line.1 == rank))
+            .count()
+    }
+
+    /// Whether the program says that it carries on after line `at`, and then does.
+    fn recovered(&self, at: u64, raised: bool) -> bool {
+        // An exception's own message may advise a retry, which says nothing of what happened.
+        let after = at + u64::from(raised)..=at + SAID_AFTER;
+        let before = at.saturating_sub(SAID_BEFORE)..at;
+        let works_on = self.progress_after(at, None) > 0;
+        let says_so = |said: &u64| {
+            after.contains(said) && *said < self.last_line
+                || raised && works_on && before.contains(said)
+        };
+        self.recoveries.iter().any(says_so)
+            && (works_on || self.last_death.max(self.last_exception) <= at)
+    }
+
+    fn got_over(&self, error: &LoggedError) -> bool {
+        let name = error.name.as_deref().unwrap_or_default();
+        if let Some(number) = name.strip_prefix("Xid ") {
+            let xid = number.parse().ok().and_then(codes::xid);
+            return xid.is_some_and(|xid| xid.class == XidClass::FollowOn);
+        }
+        let ends_well = !error.raised && self.last_death.max(self.last_exception) == 0;
+        let progress = self.progress_after(error.last_at, None);
+        let went_on = match name {
+            // cuDNN logs each engine that it rules out.
+            _ if error.text.contains("; Reason:") => progress >= 1,
+            // A helper process from which the GPU is hidden.
+            "cudaErrorNoDevice" => self.found_a_gpu,
+            // Programs probe with these. One that exits from a check macro flushes its earlier
+            // output afterwards, which only looks like progress.
+            _ if name == "cudaErrorMemoryAllocation" || name.contains("STATUS_NOT_SUPPORTED") => {
+                progress >= 2 && error.stack.is_empty()
+            }
+            _ => false,
+        };
+        ends_well && went_on
+            || is_survivable(error.name.as_deref()) && self.recovered(error.last_at, error.raised)
+    }
+
+    fn outlived(&self, exception: &Exception) -> bool {
+        let needed = if exception.stack.is_empty() { 1 } else { 3 };
+        self.recovered(exception.at, true)
+            || self.last_death < exception.at
+                && self.progress_after(exception.at, exception.rank) >= needed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::evidence::log::read_output;
+
+    const FULL: &str = "RuntimeError: CUDA out of memory.";
+
+    fn harmless(lines: &[&str]) -> bool {
+        read_output(lines.join("\n").as_bytes()).errors.iter().all(|error| error.harmless)
+    }
+
+    #[test]
+    fn a_retry_that_works_is_harmless_and_one_that_fails_again_is_not() {
+        assert!(harmless(&[FULL, "retrying with batch 8", "step 1 loss 2.0"]));
+        assert!(!harmless(&[FULL, "retrying with batch 8", FULL]));
+        assert!(!harmless(&[FULL, "retrying with batch 8", "Aborted (core dumped)"]));
+    }
+
+    #[test]
+    fn no_words_excuse_a_dead_context_or_a_move_to_the_cpu() {
+        assert!(!harmless(&["CUDA error: unspecified launch failure", "retrying", "step 1"]));
+        assert!(!harmless(&[FULL, "falling back to CPU", "step 1"]));
+    }
+
+    #[test]
+    fn output_that_is_flushed_at_exit_is_not_progress() {
+        assert!(!harmless(&["a.cu:9: CUDA: out of memory", "step 1 ok", "step 2 ok"]));
+        assert!(harmless(&["probe: CUDA: out of memory", "step 1 ok", "step 2 ok"]));
+    }
+}
