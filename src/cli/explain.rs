@@ -1,7 +1,7 @@
-//! `gpudiag explain`: reads saved logs, or looks up one error code.
+//! `gpudiag explain`: reads saved logs or a GPU core dump, or looks up one error code.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,14 +10,17 @@ use serde_json::Value;
 
 use super::output;
 use crate::diagnosis;
+use crate::evidence::dump;
 use crate::evidence::log::{self, Log};
 use crate::redact::Redactor;
 use crate::render::{self, Format};
 use crate::report::Report;
 
+const SNIFFED: u64 = 4096;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Logs to read together, such as one for each rank. Without any, or for "-", standard input
+    /// Logs to read together, or one GPU core dump. Without any, or for "-", standard input
     #[arg(value_name = "LOG")]
     logs: Vec<PathBuf>,
     /// Describe one error, given by name, message or number, and read no log
@@ -30,15 +33,29 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(code) = &args.code {
-        let report = diagnosis::log::look_up(code)?;
+        let mut report = diagnosis::log::look_up(code)?;
+        // In words, the summary says all that the fault would.
+        report.fault.take_if(|_| args.format != Format::Json);
         output::print(&render::report(&report, args.format, output::stdout_style()))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let report = diagnosis::log::diagnose(&read_all(&args.logs)?);
+    let report = match args.logs.iter().find(|path| is_dump(path)) {
+        None => diagnosis::log::diagnose(&read_all(&args.logs)?),
+        Some(path) if args.logs.len() == 1 => diagnosis::dump::diagnose(&dump::read(path)?),
+        Some(path) => bail!("{} is a GPU core dump. Explain it on its own", name(path)),
+    };
     match args.format {
         Format::Markdown => output::judge(&for_sharing(&report)?, args.format),
         _ => output::judge(&report, args.format),
     }
+}
+
+/// Only a regular file is tried, because what is read from a pipe cannot be read again.
+fn is_dump(path: &Path) -> bool {
+    let mut start = Vec::new();
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(SNIFFED).read_to_end(&mut start)).is_ok()
+        && dump::is_dump(&start)
 }
 
 /// One rank's empty log must not hide the others, so among several a bad one is only reported.

@@ -41,6 +41,7 @@ fn poisons(error: &LoggedError) -> bool {
 fn is_relayed(error: &LoggedError) -> u8 {
     match name(error) {
         "ncclRemoteError" => 4,
+        "" if error.text.contains("NCCL") => 5,
         "" => 3,
         "ncclUnhandledCudaError" | "ncclSystemError" | "ncclInternalError" => 2,
         // These come while a failed program shuts down, or from a capture that an error broke.

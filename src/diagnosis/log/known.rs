@@ -51,6 +51,12 @@ pub fn known_issues(log: &Log, extra_facts: &str) -> Vec<Finding> {
     ISSUES.issue.iter().filter(fits).map(Issue::finding).collect()
 }
 
+/// One sentence for each known issue that ends in this error.
+pub fn ending_in(name: &str) -> impl Iterator<Item = String> {
+    let issues = ISSUES.issue.iter().filter(move |issue| Pattern::new(&issue.error).matches(name));
+    issues.map(|issue| issue.finding().summary)
+}
+
 impl Issue {
     fn finding(&self) -> Finding {
         let source =

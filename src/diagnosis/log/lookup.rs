@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{suspects, usual, xid};
+use super::{known, suspects, usual, xid};
 use crate::codes::{self, Code};
 use crate::evidence::log::read_output;
 use crate::report::{Fault, Outcome, Report};
@@ -56,6 +56,7 @@ pub fn look_up(query: &str) -> Result<Report> {
     if codes::poisons_context(code.name) {
         report.notes.push("it comes out of a later call than the one that caused it, and every call after it fails too".into());
     }
+    report.notes.extend(known::ending_in(code.name));
     if !others.is_empty() {
         let names: Vec<&str> = others.iter().map(|other| other.name).collect();
         report

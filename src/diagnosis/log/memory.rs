@@ -35,14 +35,16 @@ fn growth(log: &Log, at: u64) -> Option<Finding> {
     let step = Pattern::new(
         r"\b(?:step|it|iter\w*|epoch|request|req|frame|batch|round|trial|fold|episode|call|pass|run|image|job)s?\W{0,3}\d|^\W*\d+\W",
     );
-    let other_work = Pattern::new(r"batch.?size|\bbs\b|seq|resolution|shard|layer|load|tried to");
-    let about_memory = Pattern::new(r"mem|alloc|reserved|vram|gpu|used|free|in use");
+    let other_work = Pattern::new(
+        r"batch.?size|\bbs\b|seq|resolution|shard|layer|load|tried to|b/s|saved|wrote|tokens|params",
+    );
+
     let reading =
         Pattern::new(r"([a-z_ ]*)[ =:]*(\d+(?:\.\d+)?) ?(?:/ ?[\d.]+ ?)?([MG])(?:i?B)?\b( free)?");
     let mut series: BTreeMap<(String, usize), Vec<(f64, &Line)>> = BTreeMap::new();
     for line in said(log).filter(|line| line.at < at) {
         let text = &line.text;
-        if step.matches(text) && about_memory.matches(text) && !other_work.matches(text) {
+        if step.matches(text) && !other_work.matches(text) {
             for (column, [label, number, unit, free]) in reading.each(text).enumerate() {
                 let falls = !free.is_empty() || label.to_ascii_lowercase().contains("free");
                 let value = amount(&number, &unit)? * if falls { -1.0 } else { 1.0 };

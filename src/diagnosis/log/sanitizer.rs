@@ -7,7 +7,7 @@ use crate::evidence::log::{Line, Log};
 use crate::report::{Cause, Certainty, Fault, Finding, Frame, Grade, Site};
 
 /// Nothing is mapped this low, so an address below it is an offset from null.
-const NULL_PAGES: u64 = 1 << 24;
+const NULL_PAGES: u64 = 4 << 20;
 /// A 32-bit index that wraps lands this far before its buffer, times the element's size.
 const WRAPPED: u64 = 1 << 31;
 const REPORT_LINES: usize = 8;
@@ -73,7 +73,7 @@ fn classify(report: &str) -> (Option<&'static str>, Finding, &'static [Cause]) {
             "free the allocation whose stack the sanitizer shows",
             &[],
         ),
-        _ if says("Use-after-free|potential use after free") => (
+        _ if says("Use-after-free|use after free|freed allocation|was freed") => (
             illegal,
             UseAfterFree,
             Observed,
@@ -135,6 +135,14 @@ fn classify(report: &str) -> (Option<&'static str>, Finding, &'static [Cause]) {
                 &[OutOfBounds, UseAfterFree],
             )
         }
+        Some(NULL_PAGES..WRAPPED) if global => (
+            illegal,
+            HostPointer,
+            Grade::Suspected,
+            "a kernel used a low address, where only the CPU's own data lies",
+            "check that every pointer passed to this kernel is to GPU memory",
+            &[NullPointer, OutOfBounds],
+        ),
         _ if !global || after.is_some_and(|gap| gap < 4096) => (
             illegal,
             OutOfBounds,

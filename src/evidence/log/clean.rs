@@ -33,6 +33,10 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!("^(?:{}) ?", forms.join("|")))
 });
 
+/// tqdm leaves its line open, so the next message is glued to it.
+static PROGRESS_BAR: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?:[^|]{0,80}\d%\|[^|]*\| *\S+ \[[^\]]*\])+"));
+
 static RANK: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\[(?:[^\[\]]{0,60} )?[Rr]ank[ :=]{0,2}(\d+)\]|^\S*Worker_?TP(\d+) ")
 });
@@ -53,6 +57,9 @@ pub fn clean(raw: &[u8]) -> Cleaned {
     let uncoloured = ESCAPES.replace_all(&decoded, "");
     let plain = plain(&uncoloured);
     let mut rest = plain.trim_end();
+    if let Some(bar) = PROGRESS_BAR.find(rest).filter(|bar| bar.end() < rest.len()) {
+        rest = &rest[bar.end()..];
+    }
     let (mut rank, mut task, mut writer, mut warning) = (None, None, String::new(), false);
     while let Some(prefix) = PREFIX.captures(rest) {
         let number = |name| prefix.name(name).and_then(|digits| digits.as_str().parse().ok());

@@ -16,6 +16,8 @@ use crate::report::Frame;
 const MOST_ERRORS: usize = 200;
 const MOST_ASSERTS: usize = 100;
 const MOST_EXCEPTIONS: usize = 100;
+/// After this many, a traceback is read only if it ends in a line of a new kind.
+const EXCEPTIONS_THAT_ARE_NEWS: u64 = 2000;
 const MOST_WRITERS: usize = 64;
 const MOST_NATIVE_FRAMES: usize = 40;
 const LONGEST_TEXT: usize = 1500;
@@ -62,6 +64,9 @@ pub struct Collector {
     dying_at: Option<u64>,
     rank_of_task: FxHashMap<u32, u32>,
     old_runtime: Option<bool>,
+    exceptions_seen: u64,
+    /// The line that is being taken has been counted before.
+    counted: bool,
     overflowed: bool,
 }
 
@@ -86,29 +91,30 @@ impl Collector {
         seen
     }
 
-    /// Keeps a line that was skipped, for what it tells about the lines after it.
-    pub fn take_context(&mut self, raw: &[u8], at: u64) {
-        let line = clean(raw);
-        if !line.text.is_empty() {
-            self.keep(&line, at, harmless::kind(&line.text.to_ascii_lowercase()), false);
-        }
+    /// Takes a line that was skipped, and so has been counted if it is a repeat.
+    pub fn take_skipped(&mut self, raw: &[u8], at: u64) {
+        self.counted = true;
+        self.take(raw, at);
+        self.counted = false;
     }
 
     /// Whether the lines before this one are worth going back for.
     pub fn is_news(&self, raw: &[u8]) -> bool {
-        let text = String::from_utf8_lossy(raw);
+        let text = clean(raw).text;
         let lower = text.to_ascii_lowercase();
-        lower.contains("traceback") || status::find(&text, &lower, self.old_runtime).is_some()
+        lower.contains("traceback")
+            || traceback::is_exception(&text)
+            || status::find(&text, &lower, self.old_runtime).is_some()
     }
 
     pub fn count_again(&mut self, seen: Seen, at: u64) {
         match seen {
-            Seen::ErrorAgain(index) => {
+            Seen::ErrorAgain(index) if !self.counted => {
                 self.log.errors[index].count += 1;
                 self.log.errors[index].last_at = at;
             }
-            Seen::AssertAgain(index) => self.log.asserts[index].count += 1,
-            Seen::Nothing | Seen::News => {}
+            Seen::AssertAgain(index) if !self.counted => self.log.asserts[index].count += 1,
+            _ => {}
         }
     }
 
@@ -134,8 +140,10 @@ impl Collector {
             Part::Stack if !lower.contains("most recent call") => {
                 return (LineKind::Stack, Seen::Nothing);
             }
-            Part::Stack | Part::End(_) => Seen::News,
-            Part::Stranger => Seen::Nothing,
+            Part::Stack | Part::End(_) if self.exceptions_seen < EXCEPTIONS_THAT_ARE_NEWS => {
+                Seen::News
+            }
+            _ => Seen::Nothing,
         };
         let is_exception = self
             .message
@@ -204,7 +212,9 @@ impl Collector {
     }
 
     fn add_exception(&mut self, line: &Cleaned, text: &str, stack: Vec<Frame>, at: u64) {
-        let handled = self.ignored_at.take() == Some(u64::MAX) || line.warning;
+        let warned =
+            line.warning || harmless::is_warning(line.text.strip_suffix(text).unwrap_or(""));
+        let handled = self.ignored_at.take() == Some(u64::MAX) || warned;
         let text = excerpt(text, 0, LONGEST_TEXT).to_owned();
         let exception = Exception { text, stack, rank: line.rank, at, handled };
         self.message = Some((line.writer.clone(), exception.clone()));
@@ -212,6 +222,7 @@ impl Collector {
             self.log.exceptions.remove(MOST_EXCEPTIONS / 2);
         }
         self.log.exceptions.push(exception);
+        self.exceptions_seen += 1;
     }
 
     fn add_assert(&mut self, assert: DeviceAssert) -> Seen {
@@ -220,7 +231,7 @@ impl Collector {
             known.condition == assert.condition && (known.line == assert.line || assert.line == 0)
         };
         if let Some(index) = self.log.asserts.iter().position(same) {
-            self.log.asserts[index].count += 1;
+            self.count_again(Seen::AssertAgain(index), assert.at);
             return Seen::AssertAgain(index);
         }
         if self.log.asserts.len() == MOST_ASSERTS {

@@ -9,7 +9,11 @@ use crate::codes;
 
 /// Messages of healthy programs, in lower case, and why each does no harm.
 #[rustfmt::skip]
-const NOISE: [(&str, &str); 17] = [
+const NOISE: [(&str, &str); 19] = [
+    ("ggml_cuda_host_malloc: .*failed to allocate|warning: failed to allocate .* of pinned memory",
+     "llama.cpp uses ordinary memory when it cannot pin any"),
+    ("program hit cuda_error_invalid_context.*cuctxget",
+     "libraries ask for the current context to learn whether there is one"),
     ("unable to register cu[a-z]+ factory|computation placer already registered",
      "TensorFlow or XLA registers its plugins twice; the first copy is used"),
     ("plan failed with (?:a cudnnexception|an outofmemoryerror)",
@@ -36,7 +40,7 @@ const NOISE: [(&str, &str); 17] = [
      "the CUDA runtime asks the driver for functions that it can do without"),
     ("attempting to run cublas, but there was no current cuda context",
      "PyTorch sets the context itself and carries on"),
-    ("out of resource.*(?:skip|ignor)|runtime error during autotuning|ignoring this choice|autotun[a-z]* .*(?:skipp|prun)",
+    ("out of resource.*(?:skip|ignor)|select_algorithm.*out of resource|runtime error during autotuning|ignoring this choice|autotun[a-z]* .*(?:skipp|prun)",
      "an autotuner drops the configurations that do not fit"),
     ("local rendezvous is aborting with status: out_of_range",
      "TensorFlow reached the end of a dataset"),

@@ -1,6 +1,6 @@
 //! Undoes the way a log was saved: compression, UTF-16, a notebook's JSON.
 
-use std::io::{Cursor, Read};
+use std::io::{self, Cursor, Read};
 
 use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -36,7 +36,9 @@ pub fn text<'a>(source: impl Read + 'a) -> Result<Source<'a>> {
         (start, source) = peek(Box::new(DecodeReaderBytesBuilder::new().build(marked)))?;
     }
     if is_binary(&start) {
-        bail!("it is binary, not a log. Give the text that the program printed");
+        bail!(
+            "it is binary, not a log. Give the text that the program printed, or the path of an unpacked GPU core dump"
+        );
     }
     Ok(match notebook::is_json(&start) {
         true => Box::new(notebook::Strings::new(source)),
@@ -46,8 +48,22 @@ pub fn text<'a>(source: impl Read + 'a) -> Result<Source<'a>> {
 
 fn peek(mut source: Source<'_>) -> Result<(Vec<u8>, Source<'_>)> {
     let mut start = Vec::new();
-    source.by_ref().take(SNIFFED).read_to_end(&mut start).context("it could not be read")?;
+    if let Err(error) = source.by_ref().take(SNIFFED).read_to_end(&mut start) {
+        if start.is_empty() {
+            return Err(error).context("it could not be read");
+        }
+        source = Box::new(Broken(Some(error)));
+    }
     Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
+}
+
+/// The rest of a source that failed after it gave some bytes.
+struct Broken(Option<io::Error>);
+
+impl Read for Broken {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
 }
 
 /// For UTF-16, the byte order mark that has to be put in front, which may be none.

@@ -19,10 +19,12 @@ const LONGEST_LINE: usize = 8192;
 const OVERLAP: usize = 512;
 const READ_AT_START: u64 = 2 << 20;
 const READ_AFTER_NEWS: u64 = 16 << 10;
-const READ_BEFORE_NEWS: usize = 4096;
+const READ_BEFORE_NEWS: usize = 16 << 10;
 /// A line is only counted once it has come this often, with any digits.
 const REPEATS_READ: u32 = 64;
 const SHAPES_KEPT: usize = 100_000;
+/// Once this much text has been read for its words of trouble, a line also needs a grave word to be read.
+const PATIENCE: usize = 4 << 20;
 
 /// Every message that matters has one of these words, or follows a line that does.
 #[rustfmt::skip]
@@ -34,10 +36,21 @@ const TROUBLE: [&str; 32] = [
     "too many", "not permitted",
 ];
 
-static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let mut builder = AhoCorasick::builder();
-    builder.match_kind(MatchKind::LeftmostFirst).build(TROUBLE).expect("the words are few")
-});
+#[rustfmt::skip]
+const GRAVE: [&str; 32] = [
+    "cuda ", "cuda_", "cudaerror", "cudam", "cuda: ", "cudnn", "cublas", "_status_", "nccl", "nvrm",
+    "nvml", "nvidia", "gpuassert", "triton", "traceback", "error: ", "assertion", "========= ",
+    "out of mem", "illegal ", "misaligned", "launch", "kernel", "driver", "watchdog", "terminate ",
+    "fatal", "killed", "aborted", "panicked", "segmentation", "shared mem",
+];
+
+static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| finder(TROUBLE));
+static GRAVE_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| finder(GRAVE));
+
+/// Up to 32 words fit the library's fastest search.
+fn finder(words: [&str; 32]) -> AhoCorasick {
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words).expect("they are few")
+}
 
 /// Where a line, in lower case, has its first word of trouble.
 pub fn trouble_in(lower: &str) -> Option<usize> {
@@ -56,11 +69,16 @@ pub fn scan(mut source: impl Read, collector: &mut Collector) -> io::Result<()> 
         line: 1,
         read_until: READ_AT_START,
         repeats: FxHashMap::default(),
+        skimmed: 0,
+        newline: b'\n',
     };
     loop {
         let old = scanner.text.len();
         let filled = source.by_ref().take(CHUNK as u64).read_to_end(&mut scanner.text);
         scanner.lower.extend(scanner.text[old..].iter().map(u8::to_ascii_lowercase));
+        if old == 0 && !scanner.text.contains(&b'\n') {
+            scanner.newline = b'\r';
+        }
         if !matches!(filled, Ok(CHUNK)) {
             scanner.advance(scanner.text.len());
             scanner.look_back(scanner.text.len());
@@ -85,6 +103,9 @@ struct Scanner<'a> {
     line: u64,
     read_until: u64,
     repeats: FxHashMap<u64, (u32, Seen)>,
+    skimmed: usize,
+    /// What lines are numbered by. A progress bar's carriage returns end lines, but are not counted.
+    newline: u8,
 }
 
 impl Scanner<'_> {
@@ -117,7 +138,7 @@ impl Scanner<'_> {
     }
 
     fn move_to(&mut self, position: usize) {
-        self.line += memchr_iter(b'\n', &self.text[self.next..position]).count() as u64;
+        self.line += memchr_iter(self.newline, &self.text[self.next..position]).count() as u64;
         self.next = position;
     }
 
@@ -150,7 +171,14 @@ impl Scanner<'_> {
                 self.collector.count_again(seen, self.line);
                 self.move_to(after);
             }
+            (0, _)
+                if self.skimmed > PATIENCE
+                    && !GRAVE_FINDER.is_match(&self.lower[self.next..end]) =>
+            {
+                self.move_to(after)
+            }
             (times, _) => {
+                self.skimmed += end - self.next;
                 if times == 0 && self.collector.is_news(&self.text[self.next..end]) {
                     self.look_back(self.next);
                 }
@@ -170,10 +198,10 @@ impl Scanner<'_> {
             start += memchr2(b'\n', b'\r', &self.text[start..position]).map_or(0, |at| at + 1);
         }
         let skipped = &self.text[start..position];
-        let mut line = self.line - memchr_iter(b'\n', skipped).count() as u64;
-        for text in skipped.split(|&byte| byte == b'\n') {
-            for part in text.split(|&byte| byte == b'\r') {
-                self.collector.take_context(part, line);
+        let mut line = self.line - memchr_iter(self.newline, skipped).count() as u64;
+        for text in skipped.split(|&byte| byte == self.newline) {
+            for part in text.split(|&byte| byte == b'\r' || byte == b'\n') {
+                self.collector.take_skipped(part, line);
             }
             line += 1;
         }
@@ -189,13 +217,13 @@ impl Scanner<'_> {
     }
 }
 
-/// A hash that is the same for lines that differ only in their digits.
+/// A hash that is the same for lines that differ only in their digits, decimal or hexadecimal.
 pub fn shape(line: &[u8]) -> u64 {
     let mut hasher = FxHasher::default();
     let mut masked = [0; 64];
     for piece in line.chunks(masked.len()) {
         for (to, &byte) in masked.iter_mut().zip(piece) {
-            *to = if byte.is_ascii_digit() { b'0' } else { byte };
+            *to = if byte.is_ascii_digit() | (b'a'..=b'f').contains(&byte) { b'0' } else { byte };
         }
         hasher.write(&masked[..piece.len()]);
     }

@@ -17,12 +17,12 @@ static RECOVERY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"\b(?:retry(?:ing)?\b|trying (?:again|a |an|batch|with|smaller|next)|fall(?:ing|s)? ?back",
         r"|skipp(?:ing|ed)\b|carrying on|continuing|recover(?:ed|ing)|backing off|as expected",
-        r"|(?:reducing|halving|lowering|decreasing) |caught\b.{0,20}\b(?:oom|out of memory)|handled\b)",
+        r"|(?:reducing|halving|lowering|decreasing)\b|caught\b.{0,20}\b(?:oom|out of memory)|handled\b)",
     ))
 });
 static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"\b(?:step|epoch|iter\w*|loss|accuracy|saved|done|finished|completed?|passed|listening",
+        r"(?:\b|_)(?:step|epoch|iter\w*|loss|accuracy|saved|done|finished|completed?|passed|listening",
         r"|it/s|succe\w+|wrote|written|ok)\b",
     ))
 });

@@ -1,3 +1,6 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 fn names(text: &str) -> Vec<String> {
@@ -19,6 +22,7 @@ fn errors_are_found_by_name_message_or_number() {
         ("CUDA error 77", "cudaErrorIllegalAddress"),
         ("cudaMallocAsync returned (0x2)", "cudaErrorMemoryAllocation"),
         ("cuLaunchKernel failed with error code 701", "cudaErrorLaunchOutOfResources"),
+        ("cudaDeviceSynchronize returned error code 700 after launch", "cudaErrorIllegalAddress"),
         ("cuMemFree returned 4", "cudaErrorCudartUnloading"),
         ("CUDA error 4", "?"),
         ("using CUDA 9.0\nCUDA error 4", "cudaErrorLaunchFailure"),
@@ -102,4 +106,98 @@ fn asserts_fold_to_one_for_each_site() {
     assert_eq!((loss.file.as_str(), loss.line, loss.function.as_str()), ("/a/Loss.cu", 245, "nll"));
     assert_eq!((loss.count, loss.block, loss.thread), (40_000, [1, 0, 0], [5, 0, 0]));
     assert_eq!(triton.condition, "index out of bounds: 0 <= tmp4 < 50");
+}
+
+#[test]
+fn the_assert_that_carries_a_message_folds_too() {
+    let line = |index| {
+        format!(
+            "[CUDA_KERNEL_ASSERT] a.cu:9: pick: block: [0,0,0], thread: [1,0,0]: Assertion failed: `i < n`: i is {index}\n"
+        )
+    };
+    let log = read_output((line(7) + &line(80)).as_bytes());
+    let [assert] = log.asserts.as_slice() else { panic!("{:?}", log.asserts) };
+    assert_eq!(
+        (assert.file.as_str(), assert.condition.as_str(), assert.count),
+        ("a.cu", "i < n", 2)
+    );
+}
+
+#[test]
+fn tracebacks_of_notebooks_and_unknown_loggers_are_read() {
+    for text in [
+        "KeyError       Traceback (most recent call last)\nCell In[3], line 7\n----> 7 run()\nFile ~/a.py:5, in run()\n      4 x = 1\n----> 5 go()\nKeyError: 'x'",
+        "<job 12> Traceback (most recent call last):\n<job 13>   File \"~/a.py\", line 5, in run\n<job 14>     go()\n<job 15> KeyError: 'x'",
+        "╭── Traceback (most recent call last) ──╮\n│ ~/a.py:5 in run │\n│ ❱ 5 │   go()   │\n╰──╯\nKeyError: 'x'",
+    ] {
+        let exception = read_output(text.as_bytes()).exception.expect(text);
+        assert_eq!(exception.text, "KeyError: 'x'");
+        assert_eq!(exception.stack[0].to_string(), "~/a.py:5 in run");
+        assert_eq!(exception.stack[0].source.as_deref(), Some("go()"));
+    }
+}
+
+#[test]
+fn a_new_traceback_is_read_after_a_flood_of_old_ones() {
+    let traceback = |file, exception| {
+        format!(
+            "Traceback (most recent call last):\n  File \"{file}\", line 1, in f\n{exception}\n"
+        )
+    };
+    let flood = traceback("old.py", "KeyError: 1").repeat(40_000);
+    let log = read_output(
+        [flood.as_str(), &traceback("new.py", "RuntimeError: CUDA out of memory"), &flood]
+            .concat()
+            .as_bytes(),
+    );
+    assert_eq!(
+        (log.errors[0].stack[0].place(), log.errors[0].at),
+        ("new.py:1".to_owned(), 120_003)
+    );
+}
+
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+/// Pieces that the parsers react to, and bytes that they do not expect between them.
+fn jumble() -> impl Strategy<Value = Vec<u8>> {
+    #[rustfmt::skip]
+    let pieces = vec![
+        "\n", "\n", "\r", " ", "é", "│ ", "“", "\x1b[", "[rank1]: ", "99999999999999999999", "7", ": ",
+        "Traceback (most recent call last)", "  File \"a\", line 3", "----> ", "RuntimeError: ",
+        "CUDA error ", "invalid argument", "CUDNN_STATUS_", "Xid ", "{\"cells\": [\"", "\\u00",
+        "block: [1,2,3], thread: [4,5,6] Assertion `", "========= Invalid __global__ read", "a.cu:",
+        "=========     at ", "Address 0x", "Tried to allocate ", " GiB free", "step 1 mem ", "frame #1: ",
+    ];
+    let piece = prop::sample::select(pieces).prop_map(|piece| piece.as_bytes().to_vec());
+    let part = prop_oneof![9 => piece, 1 => prop::collection::vec(any::<u8>(), 1..4)];
+    prop::collection::vec(part, 0..60).prop_map(|parts| parts.concat())
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn any_text_gives_errors_in_order_or_a_refusal(text in jumble()) {
+        let log = read(text.as_slice()).unwrap_or_else(|_| read_output(&text));
+        prop_assert!(log.errors.is_sorted_by_key(|error| error.at));
+        prop_assert!(log.lines.iter().all(|line| !line.text.contains(['\x1b', '\n'])));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(8))]
+
+    #[test]
+    fn an_error_is_found_wherever_a_buffer_ends(before in 0usize..10_000, ending in "[\n ]") {
+        let filler = format!("step 1{ending}").repeat(((9 << 18) - before) / 7);
+        let text = format!("{filler}a.cu:3: CUDA: misaligned address{ending}{filler}");
+        prop_assert_eq!(names(&text), ["cudaErrorMisalignedAddress"]);
+    }
 }

@@ -78,6 +78,9 @@ impl Traceback {
     }
 
     pub fn take<'a>(&mut self, text: &'a str) -> Part<'a> {
+        if text.contains("%|") && !text.contains("File \"") {
+            return Part::Stranger;
+        }
         let text = self.without_prefix(text);
         let indented = text.starts_with(' ');
         let fancy = || FANCY_FRAMES.iter().find_map(|form| form.captures(text));
