@@ -10,9 +10,12 @@ const LARGEST_INT32: u64 = i32::MAX as u64;
 /// The most blocks in a grid's second and third dimension, and so a limit of many kernels.
 const LARGEST_GRID: u64 = 65_535;
 
+/// The one number of a shape that is held against a limit.
+type Measure = fn(&[u64]) -> Option<u64>;
+
 /// Why the sizes printed before line `at` point at this cause, if they do.
 pub fn hint(log: &Log, cause: Cause, at: u64) -> Option<String> {
-    let (limit, what, measure): (_, _, fn(&[u64]) -> Option<u64>) = match cause {
+    let (limit, what, measure): (_, _, Measure) = match cause {
         Cause::IntegerOverflow => {
             (LARGEST_INT32, "elements are more than a 32-bit index reaches", |sizes| {
                 sizes.iter().try_fold(1u64, |product, &size| product.checked_mul(size))

@@ -198,12 +198,11 @@ impl Scanner<'_> {
             start += memchr2(b'\n', b'\r', &self.text[start..position]).map_or(0, |at| at + 1);
         }
         let skipped = &self.text[start..position];
-        let mut line = self.line - memchr_iter(self.newline, skipped).count() as u64;
-        for text in skipped.split(|&byte| byte == self.newline) {
+        let first = self.line - memchr_iter(self.newline, skipped).count() as u64;
+        for (line, text) in (first..).zip(skipped.split(|&byte| byte == self.newline)) {
             for part in text.split(|&byte| byte == b'\r' || byte == b'\n') {
                 self.collector.take_skipped(part, line);
             }
-            line += 1;
         }
     }
 
