@@ -125,3 +125,19 @@ except fake_cuda.CudaError as error:
     let printed = succeed(Driver::current().command("python3").args(["-c", script]));
     assert_eq!(printed, "700 CUDA error: an illegal memory access was encountered\n");
 }
+
+#[test]
+fn gpudiag_runs_a_program_on_it() {
+    let driver = Driver::current();
+    let text = r#"
+        #include "testing.h"
+        int main(void) {
+            Gpu gpu = open_gpu(0);
+            LAUNCH(gpu.fault, NULL, &(int){700}); /* culprit */
+            return cuCtxSynchronize() ? 3 : 0;
+        }"#;
+    let run = driver.run(&[], driver.compile_text("faulty", text, &[]), &[]);
+    assert_eq!(run.status.code(), Some(3), "{run}");
+    run.assert_is("/fault/error", "cudaErrorIllegalAddress");
+    run.assert_on_line("/fault/location", "/* culprit */");
+}

@@ -6,12 +6,15 @@
 //! let program = driver.compile("tests/programs/oob.c", &[]); // it may #include "testing.h"
 //! let output = driver.command(&program).output()?;
 //! let output = driver.command("python3").arg("job.py").output()?; // it may import fake_cuda
+//! let run = driver.run(&[], &program, &[]);              // under `gpudiag run`: see run.rs
 //! ```
 //!
 //! Each build is cached under a hash of its inputs, and appears there in one rename, so parallel
 //! test processes never see half a file.
 
 #![allow(dead_code, reason = "each test binary uses its own part of this module")]
+
+pub mod run;
 
 use std::{
     ffi::OsStr,
