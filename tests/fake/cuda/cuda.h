@@ -159,6 +159,7 @@ CUresult cuKernelGetParamInfo(CUkernel, size_t index, size_t *offset, size_t *si
 
 #define LAUNCH_SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared
 PTSZ(cuLaunchKernel, CUfunction, LAUNCH_SHAPE, CUstream, void **params, void **extra);
+CUresult cuLaunchGrid(CUfunction, int width, int height); /* deprecated */
 PTSZ(cuLaunchCooperativeKernel, CUfunction, LAUNCH_SHAPE, CUstream, void **params);
 PTSZ(cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **params, void **extra);
 

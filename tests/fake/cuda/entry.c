@@ -64,8 +64,20 @@ static bool acts_on_parents_objects(const char *function) {
     return false;
 }
 
+static __thread const char *interrupted;
+static __thread void (*interruption)(void);
+
+void fakeInterrupt(const char *function, void (*action)(void)) {
+    interrupted = function;
+    interruption = action;
+}
+
 /* Takes the lock, unless it returns an error. */
 CUresult enter(const char *function) {
+    if (interrupted && !strcmp(interrupted, function)) {
+        interrupted = NULL;
+        interruption();
+    }
     calling = function;
     if (forked && acts_on_parents_objects(function)) misuse("was called in a forked child");
     bool needs_init = strncmp(function, "cuLogs", 6) != 0;

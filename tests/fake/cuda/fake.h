@@ -11,6 +11,7 @@
  *   CUDA_DEVICE_MAX_CONNECTIONS=1  a context's streams share one in-order queue
  *   FAKE_CUDA_FAIL=NAME:CODE,...   these functions (and their per-thread twins) return CODE
  *   FAKE_CUDA_MEMORY=BYTES         each device's capacity; 16 GiB unless set
+ *   FAKE_CUDA_MPS=1                the devices say that they are shared through MPS
  *   FAKE_CUDA_QUEUE=N              a stream holding N unfinished operations blocks the caller; 4096 unless set
  * Built with -DFAKE_CUDA_VERSION=12000, it lacks every function newer than CUDA 12.0.
  */
@@ -36,6 +37,12 @@ typedef struct {
 
 /* Fails a context (null: the current one) from outside, as an ECC error or a neighbour would. */
 CUresult fakePoison(CUcontext, CUresult error);
+
+/* Copies and fills that start at this address are accepted, and fault when they run. */
+void fakeSpoil(CUdeviceptr address);
+
+/* Runs `action` inside this thread's next call of `function`, before that call does anything. */
+void fakeInterrupt(const char *function, void (*action)(void));
 
 /* For kernels: whether these bytes are mapped in the kernel's context. */
 bool fakeIsLive(CUdeviceptr address, size_t bytes);

@@ -150,6 +150,9 @@ STREAM_API(cuLaunchKernel, _ptsz, 4000, (CUfunction function, LAUNCH_SHAPE, CUst
     return launch(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream, NULL, 0}, per_thread, function, params, extra);
 })
 
+API(cuLaunchGrid, 2000, (CUfunction function, int width, int height),
+    { return launch(&(CUlaunchConfig){width, height, 1, 1, 1, 1, 0, NULL, NULL, 0}, false, function, NULL, NULL); })
+
 STREAM_API(cuLaunchCooperativeKernel, _ptsz, 9000, (CUfunction function, LAUNCH_SHAPE, CUstream stream, void **params), {
     return launch(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream, NULL, 0}, per_thread, function, params, NULL);
 })

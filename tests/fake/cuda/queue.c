@@ -115,10 +115,15 @@ static CUresult run_host_code(Context *context, const Op *op) {
     return error;
 }
 
+static _Atomic CUdeviceptr spoiled;
+
+void fakeSpoil(CUdeviceptr address) { spoiled = address; }
+
 static CUresult perform(Context *context, const Op *op) {
     if (runs_host_code(op)) return run_host_code(context, op);
     if (op->kind == FREE) release_allocation(op->to);
     if (op->kind != COPY && op->kind != FILL) return CUDA_SUCCESS;
+    if (spoiled && (op->to == spoiled || op->from == spoiled)) return CUDA_ERROR_ILLEGAL_ADDRESS;
     if (!op->to_pageable && !is_mapped(context, op->to, op->bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
     if (op->from && !is_mapped(context, op->from, op->bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
     char *to = (char *)op->to;

@@ -1,0 +1,20 @@
+//! `gpudiag run` from end to end: the real probe, tracker and diagnosis on the fake driver.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod blame;
+mod capture;
+mod contexts;
+mod crashes;
+mod drivers;
+mod forms;
+mod guest;
+mod lost;
+mod native;
+mod python;
+mod scene;
+mod streams;
+mod waiting;

@@ -1,0 +1,45 @@
+//! Native stacks in optimised and stripped code.
+
+use crate::scene::build;
+use crate::support::{Driver, run::Run};
+
+fn run_built_with(flags: &[&str]) -> Run {
+    let text = "static inline __attribute__((always_inline)) void inlined(void) {
+            DOOMED(NULL); // culprit
+        }
+        __attribute__((noinline, noclone)) void outer(int size) {
+            volatile char sized_at_run_time[size];
+            sized_at_run_time[0] = 1;
+            inlined(); // inlined here
+            sized_at_run_time[0] = 2;
+        }
+        SCENE {
+            outer(getpid() % 7 + 1); // called here
+            return finish();
+        }";
+    let driver = Driver::current();
+    driver.run(&[], build(&driver, text, flags), &[])
+}
+
+#[test]
+fn inlined_functions_keep_their_frames() {
+    for flags in [&["-O2"][..], &["-O2", "-no-pie", "-fno-pie"], &["-O2", "-fno-plt", "-gdwarf-4"]]
+    {
+        let run = run_built_with(flags);
+        run.assert_exact();
+        run.assert_is("/fault/location/function", "inlined");
+        run.assert_on_line("/fault/stack/1", "// inlined here");
+        run.assert_on_line("/fault/stack/2", "// called here");
+    }
+}
+
+#[test]
+fn a_stripped_program_gives_an_offset_and_advice() {
+    let (run, whole) = (run_built_with(&["-O2", "-s"]), run_built_with(&["-O2"]));
+    run.assert_is("/fault/certainty", "exact");
+    run.assert_is("/fault/location/line", None::<u32>);
+    run.assert_says("/fault/location/library", "/scene");
+    run.assert_says("/fault/location/offset", "0x");
+    run.assert_is("/fault/location/offset", whole.at("/fault/location/offset").clone());
+    run.assert_says("/unseen", "-g");
+}
