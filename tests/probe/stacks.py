@@ -33,7 +33,7 @@ def launch(*_, really=True):
 
 def execute(source, file, **names):
     names["launch"] = launch
-    exec(compile(source, file, "exec"), names)
+    exec(compile(source, file, "exec"), names)  # noqa: S102 (the code objects are what is tested)
     return names
 
 
@@ -69,7 +69,7 @@ def plain():
     except ValueError:
         launch()
     finally:
-        (lambda: launch())()
+        recurse(0)
     recurse(100)
 
     class Body:
@@ -99,7 +99,7 @@ def suspended():
     asyncio.run(tasks())
     assert [launch() for _ in range(2)]
     assert {key: [launch() for _ in "a"] for key in "b"}
-    list(launch() for _ in range(2))
+    any(launch() for _ in range(2))
 
 
 def threads():
