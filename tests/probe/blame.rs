@@ -212,3 +212,40 @@ fn the_first_error_survives_a_flood_of_later_calls() {
     run.assert_exact();
     run.assert_is("/fault/error", "cudaErrorIllegalAddress");
 }
+
+fn assert_is_matched(symbol: &str, function: &str) {
+    run(&failed_assert_in(function).replace("_Z6gatherPf", symbol)).assert_exact();
+}
+
+#[test]
+fn assert_text_is_matched_to_a_template_in_a_namespace() {
+    for function in ["gather", "void at::native::gather(T *) [with T = float]"] {
+        assert_is_matched("_ZN2at6native6gatherIfEEvPT_", function);
+    }
+}
+
+#[test]
+#[ignore = "BUG"]
+fn assert_text_is_matched_to_a_kernel_in_an_unnamed_namespace() {
+    for namespace in ["<unnamed>", "(anonymous namespace)"] {
+        assert_is_matched(
+            "_ZN12_GLOBAL__N_16gatherEPf",
+            &format!("void {namespace}::gather(float *)"),
+        );
+    }
+}
+
+#[test]
+fn assert_text_does_not_pick_between_two_launches_of_its_kernel() {
+    let twin = "START(WAITER(\"_Z6gatherPf\"), apart(), &never, 0); // twin\n";
+    run(&(twin.to_owned() + &failed_assert_in("gather"))).assert_narrowed(&["twin", "culprit"]);
+}
+
+#[test]
+fn a_refused_launch_is_no_candidate() {
+    run("CUstream other = apart();
+        DOOMED(NULL); // culprit
+        EXPECT(cuLaunchKernel(gpu.noop, 1, 1, 1, 2048, 1, 1, 0, other, NULL, NULL), 1);
+        return finish();")
+    .assert_exact();
+}

@@ -205,3 +205,17 @@ fn a_fork_while_the_probe_reads_the_loaders_list_hangs_no_child() {
     let driver = Driver::current();
     driver.run(&[], build(&driver, text, &["-rdynamic"]), &[]).assert_clean(2);
 }
+
+#[test]
+fn more_contexts_than_pages_are_owned_up_to() {
+    let run = run("for (int i = 0; i < 70; i++) {
+            CHECK(cuCtxCreate_v2(&gpu.context, 0, 0));
+            CHECK(LAUNCH(KERNEL(\"own\", fakeNoop, 0), NULL));
+            CHECK(cuCtxPopCurrent_v2(NULL));
+        }
+        CHECK(cuCtxSetCurrent(gpu.context));
+        START(WAITER(\"last\"), NULL, &go, 700); // culprit
+        return finish();");
+    run.assert_culprit_suspected();
+    run.assert_says("/unseen", "breadcrumbs");
+}

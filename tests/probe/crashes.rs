@@ -133,3 +133,23 @@ fn a_gpu_fault_comes_before_the_abort_that_it_causes() {
     run.assert_is("/fault/error", "cudaErrorIllegalAddress");
     run.assert_on_line("/fault/location", "// culprit");
 }
+
+#[test]
+fn a_stack_overflow_keeps_its_status() {
+    let run = run("static int deeper(int depth) { volatile char room[4096]; room[0] = depth; return deeper(depth + 1) + room[0]; }
+        static void other(void) { deeper(0); }
+        SCENE { join(spawn(other)); }");
+    assert_eq!(run.status.signal(), Some(SIGSEGV), "{run}");
+    run.assert_is("/outcome", "failed");
+}
+
+#[test]
+#[ignore = "BUG"]
+fn a_fault_that_was_jumped_out_of_is_not_taken_for_a_later_one() {
+    let handler = format!("static int times; if (!times++) {JUMP} signal(number, SIG_DFL);");
+    let run = with_handler(&handler, &format!("{SURVIVE} NOOP(NULL);\n{WILD_WRITE}"));
+    assert_eq!(run.status.signal(), Some(SIGSEGV), "{run}");
+    if !run.at("/fault").is_null() {
+        run.assert_on_line("/fault/location", "// culprit");
+    }
+}

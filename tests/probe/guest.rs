@@ -213,3 +213,31 @@ fn sixty_four_threads_lose_no_launch() {
         run.assert_is("/launches", 64 * 60 + 1);
     }
 }
+
+#[test]
+fn launches_while_a_thread_or_the_process_exits_are_seen() {
+    run("static void at_thread_exit(void *unused) { NOOP(NULL); }
+        static void other(void) {
+            pthread_key_t key;
+            CHECK(pthread_key_create(&key, at_thread_exit));
+            CHECK(pthread_setspecific(key, &go));
+        }
+        __attribute__((destructor)) static void at_exit(void) { NOOP(NULL); CHECK(finish()); }
+        SCENE { join(spawn(other)); return 0; }")
+    .assert_clean(2);
+}
+
+#[test]
+#[ignore = "BUG"]
+fn a_thread_with_a_small_stack_can_make_the_first_call() {
+    run("static void *first(void *unused) { gpu = open_gpu(0); NOOP(NULL); CHECK(finish()); return NULL; }
+        int main(void) {
+            pthread_t thread;
+            pthread_attr_t small;
+            CHECK(pthread_attr_init(&small));
+            CHECK(pthread_attr_setstacksize(&small, 32 << 10));
+            CHECK(pthread_create(&thread, &small, first, NULL));
+            join(thread);
+        }")
+    .assert_clean(1);
+}

@@ -179,3 +179,33 @@ fn more_busy_streams_than_slots_are_owned_up_to() {
     run.assert_narrowed(&["bystander", "culprit", "behind"]);
     run.assert_says("/unseen", "breadcrumbs");
 }
+
+#[test]
+fn an_event_speaks_only_for_the_work_before_it() {
+    run("CUstream a = apart(), b = apart();
+        CUevent event = new_event();
+        NOOP(a);
+        CHECK(cuEventRecord(event, a));
+        DOOMED(a); // culprit
+        CHECK(cuEventSynchronize(event));
+        CHECK(cuStreamWaitEvent(b, event, 0));
+        CHECK(cuEventRecord(event, a));
+        BUSY(b); // bystander
+        return finish();")
+    .assert_narrowed(&["culprit", "bystander"]);
+}
+
+#[test]
+fn a_busy_stream_does_not_hold_up_another_streams_breadcrumbs() {
+    for run in run_both_ways(
+        "CUstream a = apart(), b = apart();
+        BUSY(a); // bystander
+        NOOP(a);
+        for (int i = 0; i < 9; i++) NOOP(b);
+        DOOMED(b); // culprit
+        NOOP(b);
+        return finish();",
+    ) {
+        run.assert_narrowed(&["bystander", "culprit"]);
+    }
+}

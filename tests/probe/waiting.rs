@@ -77,3 +77,16 @@ fn the_sync_modes_tell_streams_apart() {
         job_in(mode, text).finish().assert_exact();
     }
 }
+
+#[test]
+fn a_kernel_may_wait_for_a_dependent_launch_behind_it() {
+    let text = "CUlaunchAttribute early = {6, {.programmaticStreamSerializationAllowed = 1}};
+        CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, apart(), &early, 1};
+        START(gpu.wait_flag, config.hStream, &go, 0);
+        CHECK(cuLaunchKernelEx(&config, gpu.set_flag, (void *[]){&(int *){&go}}, NULL));
+        AWAIT(&go);
+        return finish();";
+    for queues in ["1", "8"] {
+        job(text).env("CUDA_DEVICE_MAX_CONNECTIONS", queues).finish().assert_clean(2);
+    }
+}
