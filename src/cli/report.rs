@@ -31,14 +31,18 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         "a JSON report covers one run. Give the folders one at a time"
     );
     let folders = if args.runs.is_empty() { vec![run::latest()?] } else { args.runs.clone() };
-    let mut reports = Vec::new();
-    for folder in &folders {
-        let mut run = Run::open(folder)?;
+    let (mut reports, mut unreadable) = (Vec::new(), false);
+    for (number, folder) in (1..).zip(&folders) {
+        // One rank's damaged folder must not hide the others.
+        let Ok(mut run) = Run::open(folder).inspect_err(output::complain) else {
+            unreadable = true;
+            continue;
+        };
         run.manifest.settings.own.extend(args.own.iter().cloned());
         let report = diagnosis::run::diagnose(&run);
         if folders.len() > 1 {
             let gap = if reports.is_empty() { "" } else { "\n" };
-            output::print(&format!("{gap}run {} of {}:\n", reports.len() + 1, folders.len()))?;
+            output::print(&format!("{gap}run {number} of {}:\n", folders.len()))?;
         }
         let variables =
             run.manifest.variables.into_iter().filter_map(|(name, value)| Some((name, value?)));
@@ -54,10 +58,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if reports.iter().any(has_problem) {
         return Ok(ExitCode::FAILURE);
     }
-    Ok(reports
-        .iter()
-        .find(|report| report.outcome == Outcome::Unknown)
-        .map_or(ExitCode::SUCCESS, output::verdict))
+    let undecided = unreadable || reports.iter().any(|report| report.outcome == Outcome::Unknown);
+    Ok(if undecided { ExitCode::from(super::COULD_NOT_TRY) } else { ExitCode::SUCCESS })
 }
 
 /// Markdown is for pasting in public, so it loses names as well as secrets.

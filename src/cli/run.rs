@@ -1,7 +1,7 @@
 //! `gpudiag run`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -71,7 +71,8 @@ pub fn main(args: Args) -> ExitCode {
     let saved = move |run: &Run, folder: &Folder, stage| {
         if stage != Stage::Running {
             let report = publish(run, folder);
-            announce(&report, folder, stage, format, announced.as_ref());
+            let saved_in = folder.path().filter(|_| run.damage.is_empty());
+            announce(&report, saved_in, stage, format, announced.as_ref());
             announced = Some(report);
         }
     };
@@ -107,7 +108,7 @@ pub fn publish(run: &Run, folder: &Folder) -> Report {
 
 fn announce(
     report: &Report,
-    folder: &Folder,
+    saved_in: Option<&Path>,
     stage: Stage,
     format: Format,
     earlier: Option<&Report>,
@@ -128,7 +129,7 @@ fn announce(
             super::report::shown(report, format, output::stderr_style())
         )),
     }
-    if let Some(path) = folder.path().filter(|_| format != Format::Json) {
+    if let Some(path) = saved_in.filter(|_| format != Format::Json) {
         let running = if stage == Stage::Incident { "the command is still running; " } else { "" };
         warn(&format!("{running}the run is saved in {}", path.display()));
     }

@@ -9,19 +9,24 @@ use crate::evidence::run::{MANIFEST, RUNS};
 
 const MOST_NUMBERED: u32 = 100_000;
 
-pub struct Folder(Option<PathBuf>);
+pub struct Folder {
+    path: Option<PathBuf>,
+    /// It is an empty folder that the user made.
+    borrowed: bool,
+}
 
 impl Folder {
     pub fn create(out: Option<&Path>, tell: &dyn Fn(&str)) -> Self {
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
         let name = format!("{time}-{}-{}", super::launch::host(), std::process::id());
         let wanted = out.map_or_else(|| Path::new(RUNS).join(&name), Path::to_owned);
+        let existed = wanted.exists();
         let error = match claim(&wanted) {
             Ok(path) => {
                 if out.is_none() {
                     let _ = fs::write(Path::new(RUNS).join(".gitignore"), "*\n");
                 }
-                return Self(Some(path));
+                return Self { borrowed: existed && path == wanted, path: Some(path) };
             }
             Err(error) => error,
         };
@@ -33,26 +38,39 @@ impl Folder {
             "cannot save the run in {}: {error}; {instead}. Choose a folder with --out",
             wanted.display()
         ));
-        Self(spare)
+        Self { path: spare, borrowed: false }
     }
 
     pub fn path(&self) -> Option<&Path> {
-        self.0.as_deref()
+        self.path.as_deref()
     }
 
     /// Replaces a file in one step, so that a reader never finds half of it.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        let Some(folder) = &self.0 else { return Ok(()) };
+        let Some(folder) = &self.path else { return Ok(()) };
         let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(folder)?;
         draft.write_all(contents)?;
         draft.persist(folder.join(name))?;
         Ok(())
     }
 
+    /// Makes the folder again if it has been deleted. True if its files need writing again.
+    pub fn restore(&self) -> bool {
+        let emptied = self.path().filter(|folder| !folder.join(MANIFEST).exists());
+        emptied.is_some_and(|folder| {
+            let _ = fs::create_dir_all(folder.parent().unwrap_or(Path::new("")));
+            let _ = DirBuilder::new().mode(0o700).create(folder);
+            true
+        })
+    }
+
     /// For a command that never started.
-    pub fn remove_if_empty(&self) {
-        if let Some(folder) = &self.0 {
-            let _ = fs::remove_file(folder.join(MANIFEST)).and_then(|()| fs::remove_dir(folder));
+    pub fn give_back(&self) {
+        if let Some(folder) = &self.path
+            && fs::remove_file(folder.join(MANIFEST)).is_ok()
+            && !self.borrowed
+        {
+            let _ = fs::remove_dir(folder);
         }
     }
 }

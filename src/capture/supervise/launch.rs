@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -94,12 +95,11 @@ fn start_like_a_shell(command: &mut Command) {
 
 pub fn preload(command: &mut Command, probe: &Path) {
     let mut libraries = OsString::from(probe);
-    let inherited = std::env::var("LD_PRELOAD").unwrap_or_default();
-    for library in inherited
-        .split([':', ' '])
-        .filter(|library| !library.is_empty() && !library.contains(wire::PROBE_NAME))
-    {
-        libraries.push(format!(":{library}"));
+    let inherited = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    for library in inherited.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes) {
+        if !library.is_empty() && !library.to_string_lossy().contains(wire::PROBE_NAME) {
+            libraries.extend([OsStr::new(":"), library]);
+        }
     }
     // AddressSanitizer otherwise refuses to start behind a preloaded library.
     let options =
@@ -127,9 +127,8 @@ pub fn spawn(mut command: Command, program: &Path) -> Result<Child, CannotStart>
     })
 }
 
-pub fn manifest(request: &Request) -> Manifest {
+pub fn manifest(request: &Request, redactor: &Redactor) -> Manifest {
     let text = |text: &OsStr| text.to_string_lossy().into_owned();
-    let redactor = Redactor::for_this_process();
     let variables = std::env::vars_os().map(|(name, value)| {
         let (name, value) = (text(&name), text(&value));
         let public =

@@ -3,6 +3,8 @@
 //! The command stays in gpudiag's process group and keeps its standard input, so the terminal and
 //! the shell treat it as if it had been started directly.
 
+mod channel;
+mod descriptors;
 mod dumps;
 mod folder;
 mod install;
@@ -12,7 +14,9 @@ mod listener;
 mod output;
 mod relay;
 mod saver;
+mod secrets;
 mod signals;
+mod terminal;
 mod tree;
 mod watcher;
 
@@ -49,10 +53,12 @@ pub fn run(
     tell: &dyn Fn(&str),
     saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
 ) -> Result<Exit, CannotStart> {
+    signals::survive_file_size_limit();
     let program = launch::find(&request.command[0])?;
     let started = Instant::now();
     let folder = Folder::create(request.out.as_deref(), tell);
-    let mut manifest = launch::manifest(request);
+    let redactor = secrets::redactor(&request.command);
+    let mut manifest = launch::manifest(request, &redactor);
     let mut command = launch::command(&program, request);
     let mut watcher = watcher::Watcher::new(&request.settings);
     if let Err(why) = watcher.preload(&program, &mut command, &folder) {
@@ -65,21 +71,28 @@ pub fn run(
         .then(|| dumps::Dumps::arm(&mut command, &folder, request.keep_dump, tell));
     watcher.dumps = dumps.and_then(|armed| armed.map_err(|why| manifest.gaps.push(why)).ok());
     let mut relays = relay::Relays::attach(&mut command, &mut manifest.gaps);
+    let keeper = relays.start();
     let signals = signals::Caught::start();
-    let spawned = launch::spawn(command, &program);
-    let mut child = spawned.inspect_err(|_| folder.remove_if_empty())?;
-    let forwarder = signals.forward_to(&child, relays.start(), relays.terminals());
-    let mut saver = saver::Saver::start(folder, started, saved);
+    let mut child = launch::spawn(command, &program).inspect_err(|_| {
+        relays.finish(|| false);
+        folder.give_back();
+    })?;
+    descriptors::release_input();
+    descriptors::close_inherited();
+    let forwarder = signals.forward_to(&child, keeper, relays.terminals());
+    let mut saver = saver::Saver::start(folder, redactor, started, saved);
 
     let (mut next_save, mut incident, mut announced) = (started, None, false);
+    let mut ending = None;
     let exit = loop {
         if let Some(exit) = forwarder.reap(|| exit_of(&mut child)) {
             break exit;
         }
         let hurry = watcher.poll(child.id());
         relays.mirror_modes();
+        forwarder.follow_stop(|| relays.flush());
         let (now, troubled) = (Instant::now(), watcher.is_troubled());
-        if troubled && incident.is_none() || forwarder.was_asked_to_stop() {
+        if forwarder.was_signalled() || troubled && incident.is_none() {
             next_save = now;
         }
         incident = troubled.then(|| incident.unwrap_or(now));
@@ -87,7 +100,7 @@ pub fn run(
         if request.kill_on_hang && watcher.is_hung() && !manifest.killed_for_hang {
             manifest.killed_for_hang = true;
             watcher.stop_judging();
-            tree::end(child.id());
+            ending = Some(tree::end(watcher.pids().chain([child.id()])));
         }
         let announce = !announced
             && !manifest.killed_for_hang
@@ -101,7 +114,10 @@ pub fn run(
         std::thread::sleep(if hurry { TICK / 10 } else { TICK });
     };
     manifest.exit = Some(exit);
-    manifest.gaps.extend(relays.finish());
+    // A worker may take longer to end than its launcher.
+    let _ = ending.map(std::thread::JoinHandle::join);
+    let ended = Instant::now();
+    manifest.gaps.extend(relays.finish(|| forwarder.is_out_of_patience(ended)));
     watcher.finish(child.id(), exit);
     saver.finish(watcher.update(&manifest, relays.output(false)));
     Ok(exit)

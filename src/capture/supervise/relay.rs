@@ -5,41 +5,32 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions, OutputModes, Termios};
 
+use super::channel::{Channel, destination};
+use super::descriptors;
 use super::keeper::Keeper;
 use super::output::Output;
+use super::terminal::Terminal;
 
-/// How much is still passed on after the command has ended, if its children keep writing.
-const LAST_BYTES: usize = 2 << 20;
-
-/// One of gpudiag's own output streams, and the command's stand-in for it.
-struct Channel {
-    /// 0 for standard output, 1 for standard error.
-    stream: usize,
-    source: OwnedFd,
-}
-
-/// A pseudo-terminal that follows the size of the real one, which follows its modes.
-pub struct Terminal {
-    stream: usize,
-    master: OwnedFd,
-    modes: Mutex<Termios>,
-}
+const FLUSH_WITHIN: Duration = Duration::from_secs(1);
+const MOMENT: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Relays {
+    /// Until they are started.
     channels: Vec<Channel>,
+    /// Each lives as long as its thread, for the command gets no SIGPIPE while one is open.
+    started: Vec<Weak<Channel>>,
+    keeper: Option<Arc<Keeper>>,
     terminals: Vec<Arc<Terminal>>,
     /// Standard output where it is a file of its own, which the command keeps, and its start.
     file: Option<(File, u64)>,
@@ -47,10 +38,6 @@ pub struct Relays {
     threads: Vec<JoinHandle<Option<String>>>,
     /// Closed to tell the threads that the command has ended.
     running: Option<UnixStream>,
-}
-
-pub fn destination(stream: usize) -> BorrowedFd<'static> {
-    if stream == 0 { rustix::stdio::stdout() } else { rustix::stdio::stderr() }
 }
 
 impl Relays {
@@ -69,7 +56,7 @@ impl Relays {
                 if stream == 1 {
                     command.stderr(end);
                 }
-                relays.channels.push(Channel { stream, source });
+                relays.channels.push(Channel::new(stream, source));
                 Ok(())
             });
             gaps.extend(attached.err().map(|error| {
@@ -85,25 +72,10 @@ impl Relays {
         if !real.is_terminal() {
             return io::pipe().map(|(reader, writer)| (reader.into(), writer.into()));
         }
-        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        pty::grantpt(&master).and_then(|()| pty::unlockpt(&master))?;
-        let end = rustix::fs::open(
-            pty::ptsname(&master, Vec::new())?,
-            OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        // The real terminal turns line feeds into line breaks; doing it twice would change the bytes.
-        let mut modes = termios::tcgetattr(real)?;
-        modes.output_modes.remove(OutputModes::OPOST);
-        termios::tcsetattr(&end, OptionalActions::Now, &modes)?;
-        let terminal = Terminal {
-            stream,
-            master: master.try_clone()?,
-            modes: Mutex::new(termios::tcgetattr(&master)?),
-        };
-        terminal.resize();
+        let (terminal, end) = Terminal::standing_in_for(real)?;
+        let source = terminal.master.try_clone()?;
         self.terminals.push(Arc::new(terminal));
-        Ok((master, end))
+        Ok((source, end))
     }
 
     pub fn terminals(&self) -> Vec<Arc<Terminal>> {
@@ -115,30 +87,42 @@ impl Relays {
     }
 
     pub fn start(&mut self) -> Option<Arc<Keeper>> {
-        let sources: Vec<_> =
-            self.channels.iter().map(|channel| (channel.stream, channel.source.as_fd())).collect();
-        let keeper = Keeper::start(&sources).ok().map(Arc::new);
+        self.keeper = Keeper::start(&self.channels).ok().map(Arc::new);
         let (running, ended) =
             UnixStream::pair().ok().map(|(ours, theirs)| (ours, Arc::new(theirs))).unzip();
         self.running = running;
-        for Channel { stream, source } in self.channels.drain(..) {
+        for channel in self.channels.drain(..).map(Arc::new) {
+            self.started.push(Arc::downgrade(&channel));
             let (output, keeper, ended, terminals) =
-                (self.output.clone(), keeper.clone(), ended.clone(), self.terminals.clone());
+                (self.output.clone(), self.keeper.clone(), ended.clone(), self.terminals.clone());
             self.threads.push(thread::spawn(move || {
+                let stream = channel.stream;
                 let seen = |bytes: &[u8]| {
                     terminals.iter().for_each(|terminal| terminal.mirror_modes());
                     lock(&output).add(stream, bytes);
                 };
-                let error = copy(&source, stream, ended.as_deref(), seen).err()?;
-                if error != Errno::PIPE {
-                    return Some(format!("the program's output could not all be passed on ({error}); the run folder has its head and tail"));
+                let error = channel.copy(ended.as_deref(), seen).err();
+                // The command then gets its SIGPIPE, or the reader its end of file.
+                if error == Some(Errno::PIPE) || channel.is_spent() {
+                    keeper.inspect(|keeper| keeper.let_go(stream));
+                    if stream == 0 && !destination(stream).is_terminal() {
+                        descriptors::release_output(stream);
+                    }
                 }
-                // With the last reader gone the command gets SIGPIPE, as it would have.
-                keeper.inspect(|keeper| keeper.let_go(stream));
-                None
+                error.filter(|&error| error != Errno::PIPE).map(not_passed_on)
             }));
         }
-        keeper
+        self.keeper.clone()
+    }
+
+    /// Brings the screen up to date with a command that has stopped.
+    pub fn flush(&self) {
+        let deadline = Instant::now() + FLUSH_WITHIN;
+        let channels = || self.started.iter().filter_map(Weak::upgrade);
+        while !channels().all(|channel| channel.is_flushed()) && Instant::now() < deadline {
+            thread::sleep(MOMENT);
+        }
+        self.mirror_modes();
     }
 
     /// The output so far, and whether some is left out.
@@ -160,13 +144,26 @@ impl Relays {
     }
 
     /// Passes on what the command wrote before it ended, and says what went wrong.
-    pub fn finish(&mut self) -> Vec<String> {
+    pub fn finish(&mut self, give_up: impl Fn() -> bool) -> Vec<String> {
         self.running = None;
-        let problems =
-            self.threads.drain(..).filter_map(|thread| thread.join().ok().flatten()).collect();
+        while !self.threads.iter().all(JoinHandle::is_finished) && !give_up() {
+            thread::sleep(MOMENT);
+        }
+        let problem = |thread: JoinHandle<_>| match thread.is_finished() {
+            true => thread.join().ok().flatten(),
+            false => Some(not_passed_on("its reader had stopped reading")),
+        };
+        let problems = self.threads.drain(..).filter_map(problem).collect();
+        self.keeper.take().inspect(|keeper| keeper.dismiss_if_idle());
         self.mirror_modes();
         problems
     }
+}
+
+fn not_passed_on(why: impl std::fmt::Display) -> String {
+    format!(
+        "the program's output could not all be passed on ({why}); the run folder has its head and tail"
+    )
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -183,73 +180,4 @@ fn readable_file() -> Option<(File, u64)> {
     let position = File::from(stdout.try_clone_to_owned().ok()?).stream_position().ok()?;
     let file = File::open(format!("/proc/self/fd/{}", stdout.as_raw_fd())).ok()?;
     Some((file, if appends { status.st_size as u64 } else { position }))
-}
-
-/// Copies until the source ends, or until `ended` is closed and nothing is waiting.
-///
-/// Only a reader that has gone away stops it early. After any other error the output is still
-/// drained, or the command would block.
-pub fn copy(
-    source: &OwnedFd,
-    stream: usize,
-    ended: Option<&UnixStream>,
-    seen: impl Fn(&[u8]),
-) -> Result<(), Errno> {
-    rustix::io::ioctl_fionbio(source, true)?;
-    let (mut buffer, mut left, mut result) = (vec![0; 64 << 10], None, Ok(()));
-    while left != Some(0) {
-        if left.is_none() {
-            let mut waits = vec![PollFd::new(source, PollFlags::IN)];
-            waits.extend(ended.map(|ended| PollFd::new(ended, PollFlags::IN)));
-            let _ = poll(&mut waits, None);
-            left = waits.get(1).filter(|ended| !ended.revents().is_empty()).map(|_| LAST_BYTES);
-        }
-        let length = match rustix::io::read(source, &mut buffer) {
-            Ok(length @ 1..) => length,
-            Err(Errno::INTR) => continue,
-            Err(Errno::AGAIN) if left.is_none() => continue,
-            _ => break,
-        };
-        left = left.map(|left| left.saturating_sub(length));
-        seen(&buffer[..length]);
-        match write_all(destination(stream), &buffer[..length]) {
-            Err(Errno::PIPE) => return Err(Errno::PIPE),
-            written => result = result.and(written),
-        }
-    }
-    result
-}
-
-fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        match rustix::io::write(to, bytes) {
-            Ok(length) => bytes = &bytes[length..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                drop(poll(&mut [PollFd::new(&to, PollFlags::OUT)], None))
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
-impl Terminal {
-    pub fn resize(&self) {
-        let _ = termios::tcgetwinsize(destination(self.stream))
-            .and_then(|size| termios::tcsetwinsize(&self.master, size));
-    }
-
-    /// Curses sets the keyboard's modes through standard output.
-    fn mirror_modes(&self) {
-        let Ok(now) = termios::tcgetattr(&self.master) else { return };
-        let before = std::mem::replace(&mut *lock(&self.modes), now.clone());
-        let real = destination(self.stream);
-        if (before.input_modes, before.local_modes) != (now.input_modes, now.local_modes)
-            && let Ok(mut modes) = termios::tcgetattr(real)
-        {
-            (modes.input_modes, modes.local_modes, modes.special_codes) =
-                (now.input_modes, now.local_modes, now.special_codes);
-            let _ = termios::tcsetattr(real, OptionalActions::Now, &modes);
-        }
-    }
 }

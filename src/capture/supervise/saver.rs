@@ -48,6 +48,7 @@ pub struct Saver {
 impl Saver {
     pub fn start(
         folder: Folder,
+        redactor: Redactor,
         started: Instant,
         mut saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
     ) -> Self {
@@ -55,7 +56,7 @@ impl Saver {
         let busy = Arc::new(AtomicBool::new(false));
         let working = busy.clone();
         let thread = thread::spawn(move || {
-            let mut store = Store::new(folder, started);
+            let mut store = Store::new(folder, redactor, started);
             for (update, stage) in received {
                 store.save(update, stage);
                 saved(&store.run, &store.folder, stage);
@@ -98,14 +99,14 @@ struct Store {
 }
 
 impl Store {
-    fn new(folder: Folder, started: Instant) -> Self {
+    fn new(folder: Folder, redactor: Redactor, started: Instant) -> Self {
         Self {
             folder,
             run: Run::default(),
             places: HashMap::new(),
             other_launches: 0,
             symbols: Symbols::new(SystemTime::now() - started.elapsed()),
-            redactor: Redactor::for_this_process(),
+            redactor,
             monitor: Monitor::start(started),
             described: None,
             unwritten: BTreeMap::new(),
@@ -113,14 +114,22 @@ impl Store {
     }
 
     fn save(&mut self, update: Update, stage: Stage) {
+        // Jobs often begin by clearing the folder that they write their own results to.
+        let was_deleted = self.folder.restore();
+        let mut changed = Vec::new();
         for (id, snapshot) in update.snapshots {
             let process = self.symbols.name(snapshot, &self.redactor);
-            if let Some(place) = self.place(id, process) {
-                self.write_json(&process_file(place), |run| &run.processes[place]);
+            changed.extend(self.place(id, process));
+        }
+        for place in 0..self.run.processes.len() {
+            let name = process_file(place);
+            if was_deleted || changed.contains(&place) || self.unwritten.contains_key(&name) {
+                self.write_json(&name, |run| &run.processes[place]);
             }
         }
         let output = self.redactor.secrets(&update.output);
         if output != self.run.output
+            || was_deleted
             || self.run.manifest.format == 0
             || self.unwritten.contains_key(OUTPUT)
         {

@@ -1,7 +1,9 @@
 //! The command's processes, as /proc shows them.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::time::Duration;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -57,23 +59,25 @@ pub fn family(root: u32) -> Vec<(u32, Status)> {
     family
 }
 
-/// Asks the whole family to end, and makes it if it has not soon after.
-pub fn end(root: u32) {
-    let family = family(root);
-    let signal = move |signal| {
-        for &(pid, then) in &family {
-            if let Some(pid) = Pid::from_raw(pid as i32)
-                .filter(|_| status(pid).is_some_and(|now| now.born == then.born))
-            {
-                let _ = kill_process(pid, signal);
-            }
+/// Asks these processes and their descendants to end. The thread makes those that have not soon after.
+pub fn end(roots: impl IntoIterator<Item = u32>) -> JoinHandle<()> {
+    let mut left: BTreeMap<u32, Status> = roots.into_iter().flat_map(family).collect();
+    let signal = |all: &BTreeMap<u32, Status>, signal| {
+        for pid in all.keys().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, signal);
         }
     };
-    signal(Signal::TERM);
-    std::thread::spawn(move || {
-        std::thread::sleep(GRACE);
-        signal(Signal::KILL);
-    });
+    signal(&left, Signal::TERM);
+    let deadline = Instant::now() + GRACE;
+    thread::spawn(move || {
+        while !left.is_empty() && Instant::now() < deadline {
+            thread::sleep(GRACE / 100);
+            left.retain(|&pid, then| {
+                status(pid).is_some_and(|now| now.born == then.born && now.is_alive())
+            });
+        }
+        signal(&left, Signal::KILL);
+    })
 }
 
 /// The name of a process that is using the GPU, and whether it holds the probe.

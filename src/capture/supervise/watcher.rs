@@ -120,7 +120,7 @@ impl Watcher {
                     self.watched.push(Watched { id: self.seen, born, tracker });
                     self.seen += 1;
                 }
-                Err(why) => drop(self.unwatched.insert(why)),
+                Err(why) => _ = self.unwatched.insert(why),
             }
         }
     }
@@ -193,15 +193,23 @@ impl Watcher {
         for (kind, text) in text.lines().filter_map(|line| line.split_once(' ')) {
             match kind {
                 note::ESCAPED if self.escaped.len() < MOST_NOTES => {
-                    drop(self.escaped.insert(text.to_owned()))
+                    self.escaped.insert(text.to_owned());
                 }
                 note::FAILED if self.unwatched.len() < MOST_NOTES => {
-                    drop(self.unwatched.insert(format!("a process used CUDA, but {text}")))
+                    self.unwatched.insert(format!("a process used CUDA, but {text}"));
                 }
                 _ => {}
             }
         }
         text.lines().any(|line| line.starts_with(note::LOADED))
+    }
+
+    /// The processes that are being recorded. One may have lost its parent.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        let is_same = |watched: &&Watched| {
+            tree::status(watched.tracker.process().pid).map(|now| now.born) == watched.born
+        };
+        self.watched.iter().filter(is_same).map(|watched| watched.tracker.process().pid)
     }
 
     pub fn is_hung(&self) -> bool {

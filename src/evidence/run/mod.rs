@@ -69,10 +69,10 @@ impl Run {
         let loose: serde_json::Value = parse(file(MANIFEST)).map_err(damaged)?;
         match loose.get("format").and_then(serde_json::Value::as_u64) {
             Some(format) if format == u64::from(FORMAT) => {}
-            Some(format) => bail!(
+            Some(format) if format > u64::from(FORMAT) => bail!(
                 "it has format {format}, and this gpudiag reads format {FORMAT}. Install a newer gpudiag"
             ),
-            None => return Err(damaged("it has no format number".into())),
+            _ => return Err(damaged("it has no format number".into())),
         }
         let manifest: Manifest =
             serde_json::from_value(loose).map_err(|error| damaged(error.to_string()))?;
@@ -83,7 +83,9 @@ impl Run {
         let mut lose =
             |name: &str, why: String| run.damage.push(format!("{name}, which is damaged ({why})"));
         for name in (0..run.manifest.processes).map(process_file) {
-            match parse(file(&name)) {
+            match parse::<Process>(file(&name)) {
+                // Every field has a default, so any JSON object would pass for a healthy process.
+                Ok(process) if process.pid == 0 => lose(&name, "it describes no process".into()),
                 Ok(process) => run.processes.push(process),
                 Err(why) => lose(&name, why),
             }
@@ -99,8 +101,13 @@ impl Run {
 /// The newest run under the current folder.
 pub fn latest() -> Result<PathBuf> {
     let folders = fs::read_dir(RUNS).into_iter().flatten().flatten().map(|entry| entry.path());
-    // Names start with the time.
-    folders.filter(|folder| folder.join(MANIFEST).exists()).max().with_context(|| {
+    // Names start with the time, to the second.
+    let age = |folder: PathBuf| {
+        let saved = fs::metadata(folder.join(MANIFEST)).ok()?.modified().ok();
+        let second: String = folder.file_name()?.to_string_lossy().chars().take(15).collect();
+        Some((second, saved, folder))
+    };
+    folders.filter_map(age).max().map(|(.., folder)| folder).with_context(|| {
         format!(
             "there is no run in ./{RUNS}. Name a run folder, or make one with `gpudiag run -- CMD`"
         )
