@@ -1,0 +1,66 @@
+//! `--dump` and `--keep-dump`. The job leaves a prepared file where the driver would.
+
+use crate::harness::{Scratch, assert_fault, assert_unseen};
+
+#[allow(dead_code, reason = "the reader's own tests use the rest")]
+#[path = "../../src/evidence/dump/synthetic.rs"]
+mod synthetic;
+
+/// An illegal address in job.c's `fault` kernel.
+pub fn dump() -> Vec<u8> {
+    use synthetic::{EXIT, LOAD, NOP, Scene, USE};
+    let mut scene = Scene::faulting(14, &[NOP, LOAD, USE, EXIT], 2, 0x7f12_3400_0000);
+    scene.kernels[0].0 = "fault";
+    scene.bytes()
+}
+
+fn run_leaving(file: &[u8], flags: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("prepared", file);
+    scratch.sh(&format!("ulimit -c 0; run --dump {flags} ./job work fault dump prepared raise 6"));
+    assert_fault(&scratch.report());
+    scratch
+}
+
+fn has_dump_file(scratch: &Scratch) -> bool {
+    scratch.files("out").iter().any(|file| file.extension().is_some_and(|end| end == "nvcudmp"))
+}
+
+#[test]
+fn arming_warns_and_never_lets_the_process_skip_its_abort() {
+    let scratch = Scratch::new();
+    let ended = scratch.sh("CUDA_COREDUMP_GENERATION_FLAGS=skip_abort run --dump env");
+    let out = ended.exits(0).says("aborts the process").out;
+    assert!(out.contains("CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1\n"));
+    assert!(out.contains("skip_global_memory") && !out.contains("skip_abort"));
+    assert!(out.contains("CUDA_COREDUMP_FILE=/") && out.contains("/out/core-%p.nvcudmp\n"));
+    assert!(!scratch.sh("run env").out.contains("COREDUMP"));
+}
+
+#[test]
+fn the_extract_is_kept_and_the_file_only_on_request() {
+    for (flags, kept) in [("", false), ("--keep-dump", true)] {
+        let scratch = run_leaving(&dump(), flags);
+        assert!(scratch.json("out/process-0.json")["dump"]["faults"][0].is_object());
+        assert_eq!(has_dump_file(&scratch), kept);
+    }
+}
+
+#[test]
+fn a_cut_short_or_foreign_dump_costs_only_itself() {
+    let whole = dump();
+    let program = std::fs::read("/bin/sh").unwrap();
+    for file in [&whole[..whole.len() / 2], &program, b"not a dump", b""] {
+        let scratch = run_leaving(file, "");
+        assert_unseen(&scratch.report(), "core dump");
+        assert!(has_dump_file(&scratch));
+    }
+}
+
+#[test]
+fn a_path_that_the_driver_would_expand_turns_the_dump_off() {
+    let scratch = Scratch::new();
+    let ended = scratch.sh("$G run --dump --out 100%p env").exits(0).says("--dump is off");
+    assert!(!ended.out.contains("COREDUMP"));
+    assert_unseen(&scratch.json("100%p/report.json"), "core dump");
+}
