@@ -20,13 +20,15 @@ pub enum Need {
     Always,
     /// It may not wait for that work, and a write in its own stream would make it.
     FromTheSide,
+    /// The same, unless the GPU is keeping up, when there is nothing to gain by starting early.
+    FromTheSideIfBehind,
     Never,
 }
 
 pub enum Fence {
-    /// Stalls the stream for about 2 µs.
+    /// One call, but it stalls the stream for about 2 µs, which is free only if the GPU has time.
     Inline { address: u64 },
-    /// Costs the GPU nothing: a side stream waits for an event and writes.
+    /// Three calls, and no cost to the GPU: a side stream waits for an event and writes.
     Side { address: u64, side: Handle, event: Handle, record: bool },
 }
 
@@ -54,21 +56,23 @@ pub fn plan(
     }
     let (page, crumbs) = (context.page?, context.crumbs.as_mut()?);
     let cell = crumbs.address + 16 * u64::from(slot.index);
-    let drained = || {
-        let (slot, number) = crumbs.side_last;
-        recorder.shared.header().pages[usize::from(page)].reached(slot.into()) >= number
+    let page = &recorder.shared.header().pages[usize::from(page)];
+    let keeping_up = page.reached(slot.index.into()) >= stream.last_fences[0];
+    let (side_slot, side_number) = crumbs.side_last;
+    let fence = if keeping_up && need != Need::FromTheSide {
+        Fence::Inline { address: cell + 8 }
+    } else if recorder.spare_queue
+        && (crumbs.side_owner == id || page.reached(side_slot.into()) >= side_number)
+    {
+        (crumbs.side_owner, crumbs.side_last) = (id, (slot.index, number));
+        Fence::Side { address: cell, side: crumbs.side, event: slot.event, record: !event_will_do }
+    } else if need == Need::Always {
+        Fence::Inline { address: cell + 8 }
+    } else {
+        return None;
     };
-    if recorder.spare_queue && (crumbs.side_owner == id || drained()) {
-        crumbs.side_owner = id;
-        crumbs.side_last = (slot.index, number);
-        return Some(Fence::Side {
-            address: cell,
-            side: crumbs.side,
-            event: slot.event,
-            record: !event_will_do,
-        });
-    }
-    (need == Need::Always).then_some(Fence::Inline { address: cell + 8 })
+    stream.last_fences = [stream.last_fences[1], number];
+    Some(fence)
 }
 
 impl Fence {

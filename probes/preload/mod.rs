@@ -45,11 +45,18 @@ static ON_LOAD: extern "C" fn() = on_load;
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = on_exit;
 
-/// A library that was loaded after the last recorded call may be why the program is exiting.
+/// Notes where the program gave up, and any library that was loaded after the last recorded call.
 extern "C" fn on_exit() {
-    if let Some(mut state) = attach::current().and_then(recorder::Recorder::try_lock) {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| state.list_libraries()));
-    }
+    let Some(mut state) = attach::current().and_then(recorder::Recorder::try_lock) else { return };
+    let (pc, sp, bp);
+    // SAFETY: it only reads three registers.
+    unsafe {
+        std::arch::asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") pc, out("rcx") sp, out("rdx") bp, options(nomem, nostack))
+    };
+    let _errno = thread::Errno::keep();
+    let note =
+        || thread::with(|thread| state.note_exit(wire::unwind::Registers { pc, sp, bp }, thread));
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(note));
 }
 
 /// All that a process which never touches CUDA pays for.

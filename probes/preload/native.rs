@@ -21,7 +21,14 @@ struct Site {
     /// One more than the module's index, or zero.
     module: u16,
     in_evaluator: bool,
-    in_torch: bool,
+    frameworks: Frameworks,
+}
+
+/// Which frameworks a stack passes through.
+#[derive(Clone, Copy, Default)]
+pub struct Frameworks {
+    pub torch: bool,
+    pub xla: bool,
 }
 
 struct Module {
@@ -47,14 +54,13 @@ impl NativeStacks {
         Self { sites, modules, frames, evaluator, unloads: 0, loads: 0 }
     }
 
-    /// The stack's key, and whether it passes through PyTorch.
     pub fn capture(
         &mut self,
         log: &mut Log,
         start: Registers,
         thread: &Thread,
         in_python: bool,
-    ) -> (Key, bool) {
+    ) -> (Key, Frameworks) {
         let unloads = loader::UNLOADS.load(Relaxed);
         if unloads != self.unloads || self.sites.len() + DEEPEST >= CACHE_LIMIT {
             self.sites.clear();
@@ -67,7 +73,8 @@ impl NativeStacks {
             // SAFETY: the word lies in this thread's stack, above its stack pointer.
             inside.then(|| unsafe { (address as *const u64).read_unaligned() })
         };
-        let (mut key, mut in_torch, mut next) = (mix(1, unloads), false, Some(start));
+        let (mut key, mut frameworks, mut next) =
+            (mix(1, unloads), Frameworks::default(), Some(start));
         self.frames.clear();
         while let Some(now) = next.filter(|_| self.frames.len() < DEEPEST) {
             let site = self.sites.get(&now.pc).copied().unwrap_or_else(|| self.learn(now.pc));
@@ -76,13 +83,14 @@ impl NativeStacks {
             }
             self.frames.push((site.module, now.pc));
             key = mix(key, now.pc);
-            in_torch |= site.in_torch;
+            frameworks.torch |= site.frameworks.torch;
+            frameworks.xla |= site.frameworks.xla;
             next = site.rule.and_then(|rule| rule.step(now, read));
         }
         if log.needs(key) {
             self.define(log, key);
         }
-        (key, in_torch)
+        (key, frameworks)
     }
 
     #[cold]
@@ -112,7 +120,10 @@ impl NativeStacks {
                 rule: rule.map(|(rule, _)| rule),
                 module: index as u16 + 1,
                 in_evaluator: rule.is_some_and(|(_, function)| Some(function) == self.evaluator),
-                in_torch: name.starts_with(b"libtorch"),
+                frameworks: Frameworks {
+                    torch: name.starts_with(b"libtorch"),
+                    xla: name.starts_with(b"xla_"),
+                },
             }
         });
         self.sites.insert(return_address, site);

@@ -12,13 +12,15 @@ use super::calls::{
 };
 use super::driver::Handle;
 use super::gate::Gate;
-use super::native::NativeStacks;
+use super::native::{Frameworks, NativeStacks};
 use super::python::{Interpreter, PythonStacks};
 use super::serial::Serial;
 use super::streams::Streams;
+use super::thread::Thread;
 use crate::wire::event::{Call, Event, Key};
 use crate::wire::ring::Ring;
 use crate::wire::shared::Shared;
+use crate::wire::unwind::Registers;
 use crate::wire::{self, MODE_VARIABLE};
 
 /// Caches are emptied when they reach this many entries, which bounds the probe's memory.
@@ -121,21 +123,21 @@ impl Recorder {
 
 impl State {
     /// Takes a tick and the calling thread's stacks.
-    pub fn stamp(&mut self, call: &Invocation<'_>, time: u64) -> Call<'static> {
+    pub fn stamp(&mut self, call: &Invocation<'_>, time: u64) -> (Call<'static>, Frameworks) {
         let Self { log, native, python, .. } = self;
         let own = python.as_mut().map_or(0, |python| python.of_this_thread(log, call.thread));
-        let (native, in_torch) =
+        let (native, frameworks) =
             native.capture(log, call.arguments.frame.caller(), call.thread, own != 0);
         let known =
             call.thread.runs_backward.get().unwrap_or_else(|| call.thread.is_named(b"pt_autograd"));
         // Older versions of PyTorch do not name these threads.
-        let runs_backward = known || own == 0 && in_torch;
+        let runs_backward = known || own == 0 && frameworks.torch;
         call.thread.runs_backward.set(Some(runs_backward));
         let backward = python
             .as_mut()
             .filter(|_| runs_backward)
             .map_or(0, |python| python.of_backward_caller(log, call.thread, time));
-        Call {
+        let call = Call {
             api: &call.hook.name,
             tick: log.tick(),
             time,
@@ -144,11 +146,18 @@ impl State {
             python: own,
             backward,
             in_library: call.thread.library_depth.get() > 0,
-        }
+        };
+        (call, frameworks)
     }
 
     pub fn stamp_now(&mut self, call: &Invocation<'_>) -> Call<'static> {
-        self.stamp(call, wire::now())
+        self.stamp(call, wire::now()).0
+    }
+
+    pub fn note_exit(&mut self, here: Registers, thread: &Thread) {
+        let (native, _) = self.native.capture(&mut self.log, here, thread, false);
+        self.list_libraries();
+        self.log.write(&Event::Exiting { native });
     }
 
     pub fn list_libraries(&mut self) {

@@ -45,6 +45,8 @@ pub struct Stream {
     pub kind: StreamKind,
     pub context: u32,
     pub slot: Option<Slot>,
+    /// The numbers of its last two breadcrumbs, the older first.
+    pub last_fences: [u64; 2],
     /// The driver refused a breadcrumb here.
     pub refused: bool,
     /// Calls that are submitting work to it now, and when the first of them began.
@@ -154,6 +156,7 @@ impl Streams {
             kind,
             context,
             slot: None,
+            last_fences: [0; 2],
             refused: false,
             callers: 0,
             entered: 0,
@@ -180,6 +183,7 @@ impl Streams {
         let stream = self.by_id.values_mut().filter(spare).min_by_key(|stream| stream.entered)?;
         stream.event_is_last = false;
         stream.covered = 0;
+        stream.last_fences = [0; 2];
         stream.slot.take()
     }
 

@@ -125,6 +125,10 @@ pub enum Event<'a> {
         executable: Option<u64>,
     },
     GraphDestroyed(Graph),
+    /// The process is exiting from this place.
+    Exiting {
+        native: Key,
+    },
     /// Something that the probe cannot record, in words for the report.
     Gap {
         text: &'a str,

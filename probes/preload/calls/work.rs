@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Invocation, Pending, action, failure, memory};
 use crate::preload::contexts;
 use crate::preload::driver::{Driver, Handle, MISSING, SHUTTING_DOWN, Status};
-use crate::preload::fence::{self, Need};
+use crate::preload::fence::{self, Fence, Need};
 use crate::preload::recorder::{Mode, State};
 use crate::preload::roles::Task;
 use crate::preload::serial::{self, Turn};
@@ -40,7 +40,7 @@ pub fn begin(
     position: Option<usize>,
 ) -> Pending {
     let recorder = call.recorder;
-    let launch = action::Launch::of(call, task);
+    let mut launch = action::Launch::of(call, task);
     let handle =
         call.stream(launch.as_ref().map_or_else(
             || position.map_or(0, |at| call.arguments.word(at)),
@@ -75,7 +75,7 @@ pub fn begin(
     );
 
     let state = &mut *guard;
-    let stamp = state.stamp(call, now);
+    let (stamp, frameworks) = state.stamp(call, now);
     let stream = id.ok().and_then(|id| state.streams.describe(id));
     let alone =
         stream.and_then(|stream| state.streams.by_id.get_mut(&stream.id)).is_some_and(|stream| {
@@ -84,15 +84,21 @@ pub fn begin(
             stream.entered = if stream.crowded { stream.entered } else { now };
             !stream.crowded
         });
+    let early = launch.as_ref().is_some_and(|launch| launch.early);
     let need = match task {
         Task::Allocate | Task::Free => Need::Never,
         Task::WaitEvent | Task::Other => Need::FromTheSide,
-        _ if launch.as_ref().is_some_and(|launch| launch.early) => Need::FromTheSide,
+        // XLA allows every kernel that it compiles an early start, which would blur all its faults.
+        _ if early && frameworks.xla => Need::FromTheSideIfBehind,
+        _ if early => Need::FromTheSide,
         _ => Need::Always,
     };
     let usable = stream.filter(|_| alone && alive.is_some());
     let fence = usable
         .and_then(|stream| fence::plan(recorder, &mut state.streams, stream.id, stamp.tick, need));
+    if let (Some(launch), Some(Fence::Inline { .. })) = (&mut launch, &fence) {
+        launch.early = false;
+    }
     let poll = usable
         .filter(|_| state.streams.by_id.len() > 1 && now - state.streams.last_poll > POLL_INTERVAL);
     if poll.is_some() {

@@ -1,18 +1,23 @@
 //! Finds the Python thread that is waiting in `backward()`.
 //!
 //! PyTorch runs backward passes on threads of its own, which have no line to show. The waiting
-//! thread's frames can only be read safely through system calls. So the words that led to a stack
-//! are kept, and one call that reads them all again shows whether it is still the same.
+//! thread's frames can in general only be read safely through system calls. So the words that led to
+//! a stack are kept, and reading them again shows whether it is still the same. Those of the main
+//! thread mostly lie in memory that is never unmapped, and then that takes no system call at all.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
-use super::frames::{Checked, Memory};
+use super::frames::{Checked, Memory, Own};
 use super::{Interpreter, Scratch};
 use crate::preload::peek;
 use crate::preload::recorder::Log;
+use crate::preload::thread::Thread;
 use crate::wire::event::Key;
 
 const THREADS: usize = 8;
+const FIRST_CHUNK: u64 = 16 << 10;
+const STATE_BYTES: u64 = 128;
 /// Two backward passes are never this close (in microseconds): Python runs between them.
 const SAME_PASS: u64 = 20;
 const WAITING_IN: [&str; 2] = ["torch/autograd/graph.py", "torch/autograd/__init__.py"];
@@ -33,6 +38,10 @@ struct Sighting {
     stack: Key,
     /// Addresses and what they held, sorted.
     witness: Vec<(u64, u64)>,
+    /// The thread's own stack, if it is the main thread.
+    main_stack: Option<Range<u64>>,
+    /// All of the witness is in memory that lasts as long as the interpreter.
+    lasting: bool,
 }
 
 #[derive(Default)]
@@ -49,14 +58,14 @@ impl Memory for Witnessed {
 }
 
 impl Callers {
-    pub fn saw(&mut self, state: u64) {
+    pub fn saw(&mut self, state: u64, thread: &Thread) {
         self.stirred = true;
         if self.threads.last().is_some_and(|latest| latest.state == state) {
             return;
         }
         let known = self.threads.iter().position(|thread| thread.state == state);
-        let sighting =
-            known.map_or(Sighting { state, ..Sighting::default() }, |at| self.threads.remove(at));
+        let new = || Sighting { state, main_stack: thread.main_stack(), ..Sighting::default() };
+        let sighting = known.map_or_else(new, |at| self.threads.remove(at));
         if self.threads.len() == THREADS {
             self.threads.remove(0);
         }
@@ -74,6 +83,9 @@ impl Callers {
         let fresh = self.answer == 0 || log.holds(self.answer);
         if !std::mem::take(&mut self.stirred) && idle < SAME_PASS && fresh {
             return self.answer;
+        }
+        if python.is_finalizing() {
+            return 0;
         }
         for thread in &mut self.threads {
             if !thread.is_unchanged() || thread.stack != 0 && !log.holds(thread.stack) {
@@ -103,13 +115,35 @@ impl Sighting {
         self.witness = memory.0.take();
         self.witness.sort_unstable();
         self.witness.dedup();
+        let bottom = python
+            .frame_addresses(&Checked, self.state)
+            .filter(|frame| self.main_stack.as_ref().is_none_or(|stack| !stack.contains(frame)))
+            .last();
+        self.lasting =
+            self.main_stack.clone().zip(bottom).filter(|_| python.has_frame_chunks()).is_some_and(
+                |(stack, bottom)| {
+                    // The outermost frame opens the thread's first chunk of frames, which is never given back.
+                    let chunk = bottom & !4095..(bottom & !4095) + FIRST_CHUNK;
+                    let places = [stack, self.state..self.state + STATE_BYTES, chunk];
+                    bottom & 4095 < 64
+                        && self
+                            .witness
+                            .iter()
+                            .all(|(address, _)| places.iter().any(|place| place.contains(address)))
+                },
+            );
         if !self.is_unchanged() {
             self.stack = 0;
             self.witness.clear();
+            self.lasting = false;
         }
     }
 
     fn is_unchanged(&self) -> bool {
+        if self.lasting {
+            return !self.witness.is_empty()
+                && self.witness.iter().all(|&(address, word)| Own.word(address) == Some(word));
+        }
         // The kernel's cost is for each range, so near neighbours are read as one.
         let groups = || self.witness.chunk_by(|a, b| b.0 - a.0 < 1024);
         let length = |group: &[(u64, u64)]| (group[group.len() - 1].0 + 8 - group[0].0) as usize;

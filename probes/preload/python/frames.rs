@@ -27,13 +27,13 @@ pub trait Memory {
     }
 }
 
-/// For the calling thread's own frames, which cannot change or go away while it is in the probe.
+/// For memory that cannot go away under the reader, as the calling thread's own frames cannot.
 pub struct Own;
 
 impl Memory for Own {
     #[inline]
     fn copy(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        // SAFETY: every address comes from this thread's live frames by the layout of the running
+        // SAFETY: every address comes from live frames by the layout of the running
         // version, and objects' types are checked before their fields are followed.
         (address >= 4096).then(|| unsafe {
             std::ptr::copy_nonoverlapping(address as *const u8, into.as_mut_ptr(), into.len())
@@ -74,6 +74,15 @@ impl Interpreter {
         memory: &'a impl Memory,
         state: u64,
     ) -> impl Iterator<Item = (u64, u32)> + 'a {
+        self.frame_addresses(memory, state).filter_map(move |frame| self.position(memory, frame))
+    }
+
+    #[inline]
+    pub fn frame_addresses<'a>(
+        &'a self,
+        memory: &'a impl Memory,
+        state: u64,
+    ) -> impl Iterator<Item = u64> + 'a {
         let layout = &self.layout;
         let top =
             memory.moving(state + layout.top_frame.0).and_then(|top| match layout.top_frame.1 {
@@ -81,11 +90,9 @@ impl Interpreter {
                 None => Some(top),
             });
         let is_frame = |frame: &u64| (4096..1 << 57).contains(frame);
-        std::iter::successors(top.filter(is_frame), move |frame| {
-            memory.moving(frame + layout.frame_previous).filter(is_frame)
-        })
-        .take(DEEPEST)
-        .filter_map(move |frame| self.position(memory, frame))
+        let previous =
+            move |frame: &u64| memory.moving(frame + layout.frame_previous).filter(is_frame);
+        std::iter::successors(top.filter(is_frame), previous).take(DEEPEST)
     }
 
     #[inline]

@@ -62,6 +62,11 @@ impl Interpreter {
         (!self.is_finalizing()).then(|| get(self.thread_state)).filter(|&state| state != 0)
     }
 
+    /// From 3.11 frames are stacked in chunks, and the main thread's state is static.
+    fn has_frame_chunks(&self) -> bool {
+        self.layout.minor >= 11
+    }
+
     fn is_finalizing(&self) -> bool {
         get(self.is_finalizing) as u32 != 0
     }
@@ -128,7 +133,7 @@ impl PythonStacks {
         let Some(state) = self.interpreter.thread_state() else { return 0 };
         let key = self.interpreter.capture(&Own, state, log, &mut self.scratch);
         if key != 0 && thread.runs_backward.get() != Some(true) {
-            self.callers.saw(state);
+            self.callers.saw(state, thread);
         }
         key
     }

@@ -217,6 +217,9 @@ impl Tracker {
                 let new: Vec<_> = paths.into_iter().filter(|path| !known.contains(path)).collect();
                 known.extend(new.into_iter().take(MOST_LIBRARIES.saturating_sub(known.len())));
             }
+            Event::Exiting { native } => {
+                self.process.exited_at = Some(Call { native, ..Call::default() })
+            }
             Event::Gap { text } => self.process.gaps.push(text.to_owned()),
             Event::Unrecorded { api, tick } => self.streams.unrecorded(api, tick),
             definition => self.definitions.add(definition, self.position),

@@ -49,6 +49,8 @@ pub struct Process {
     /// The start and end of each hang that it got over.
     pub stalls: Vec<(u64, u64)>,
     pub crash: Option<Crash>,
+    /// Where it called `exit`.
+    pub exited_at: Option<Call>,
     /// The extract of its GPU core dump.
     pub dump: Option<Dump>,
     pub ledger: Ledger,
@@ -180,6 +182,7 @@ impl Process {
             .chain(regions.flatten())
             .chain(self.hang.iter().flat_map(|hang| &hang.waiting))
             .chain(self.crash.iter().map(|crash| &crash.call))
+            .chain(&self.exited_at)
     }
 
     pub fn has_gpu_fault(&self) -> bool {
