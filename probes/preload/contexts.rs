@@ -5,7 +5,7 @@ use super::driver::{Driver, Handle, LEGACY_STREAM, SHUTTING_DOWN, Status};
 use super::fence;
 use super::recorder::Recorder;
 use super::roles::Ending;
-use super::streams::{Context, Crumbs, Slot};
+use super::streams::{Crumbs, Slot};
 use crate::evidence::calls::StreamKind;
 use crate::wire;
 use crate::wire::event::Event;
@@ -34,7 +34,7 @@ fn introduce(recorder: &Recorder, driver: &Driver, handle: Handle) -> u32 {
     let device = driver.describe(driver.current_device().unwrap_or(0));
     let state = &mut *recorder.lock();
     state.streams.context_of(handle).unwrap_or_else(|| {
-        let id = state.streams.add_context(handle, device.ordinal);
+        let id = state.streams.add_context(handle, device.clone());
         state.log.write(&Event::Context { id, device });
         id
     })
@@ -85,12 +85,16 @@ fn assign_slot(recorder: &Recorder, driver: &Driver, context: u32, id: u64) -> S
         },
     };
     let state = &mut *recorder.lock();
-    if slot.is_ok_and(|slot| slot.is_none()) {
-        state.log.gap("breadcrumbs on some streams: too many were busy at once");
+    match slot {
+        Ok(None) => state.log.gap("breadcrumbs on some streams: too many were busy at once"),
+        Err(code) if code != SHUTTING_DOWN && !wire::is_fatal(code) => state.log.gap(&format!(
+            "breadcrumbs on some streams: the driver refused an event (error {code})"
+        )),
+        _ => {}
     }
     if let Some(stream) = state.streams.by_id.get_mut(&id) {
         stream.slot = stream.slot.or(slot.ok().flatten());
-        stream.refused |= slot.is_err();
+        stream.refuses_events |= slot.is_err();
     }
     slot.map(drop)
 }
@@ -104,13 +108,22 @@ pub fn end(call: &Invocation<'_>, driver: &Driver, ending: Ending, status: u32) 
         return;
     }
     let state = &mut *call.recorder.lock();
-    let is_ended = |context: &&Context| match ending {
-        Ending::Destroy => context.handle == handle,
-        _ => context.device == device && !state.created_contexts.contains(&context.handle),
+    let created = &state.created_contexts;
+    let is_ended = |context: Handle, on: u32| match ending {
+        Ending::Destroy => context == handle,
+        _ => on == device && !created.contains(&context),
     };
-    for id in
-        state.streams.contexts.iter().filter(is_ended).map(|context| context.id).collect::<Vec<_>>()
-    {
+    // A capture that was left open ends with its context.
+    state
+        .open_captures
+        .extract_if(.., |&mut (context, on)| is_ended(context, on))
+        .for_each(|_| call.recorder.captures.open());
+    let ended = state
+        .streams
+        .contexts
+        .iter()
+        .filter(|context| is_ended(context.handle, context.device.ordinal));
+    for id in ended.map(|context| context.id).collect::<Vec<_>>() {
         state.streams.end_context(&mut state.log, id);
     }
     state.kernels.forget();

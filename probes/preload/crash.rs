@@ -11,7 +11,7 @@ use super::recorder::Recorder;
 use super::{attach, peek, thread};
 use crate::wire::{
     self,
-    shared::{Buffer, MAPS_BYTES},
+    shared::{Buffer, Crash, MAPS_BYTES},
 };
 
 const SIGNALS: [c_int; 5] =
@@ -61,7 +61,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
             && !SAVING.swap(true, Acquire)
         {
             let address = if info.si_code > 0 { info.si_addr() as u64 } else { 0 };
-            save(recorder, signal, address, &context.uc_mcontext.gregs, &mut *SCRATCH.0.get());
+            save(recorder, signal, address, context, &mut *SCRATCH.0.get());
             SAVING.store(false, Release);
         }
         let previous = (*PREVIOUS.0.get())[index].assume_init_ref();
@@ -80,20 +80,54 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
             libc::sigaction(signal, previous, std::ptr::null_mut());
         }
         std::mem::transmute::<usize, Handler>(previous.sa_sigaction)(signal, info, context.cast());
-        // The handler returned, so the program lives on, unless it aborted.
-        if let Some(recorder) = attach::current().filter(|_| signal != libc::SIGABRT) {
+        // The handler returned, so the program lives on, unless it aborted or stepped aside to die.
+        libc::sigaction(signal, std::ptr::null(), current.as_mut_ptr());
+        let dying = signal == libc::SIGABRT || current.assume_init().sa_sigaction == libc::SIG_DFL;
+        if let Some(recorder) = attach::current().filter(|_| !dying) {
             recorder.shared.header().crash.signal.store(0, Release);
         }
     }
 }
 
-fn save(recorder: &Recorder, signal: c_int, address: u64, registers: &[i64], scratch: &mut [u8]) {
+/// A signal is blocked while its handler runs.
+fn is_handling(crash: &Crash, blocked: &libc::sigset_t) -> bool {
+    // SAFETY: it only reads the set.
+    unsafe { libc::sigismember(blocked, crash.signal.load(Relaxed) as c_int) == 1 }
+}
+
+/// Drops the record of a fault if its thread has jumped out of the handler and carried on.
+#[inline]
+pub fn forget_if_survived(recorder: &Recorder) {
     let crash = &recorder.shared.header().crash;
-    if crash.signal.load(Relaxed) != 0 && wire::now() - crash.time.load(Relaxed) < 1_000_000 {
+    if crash.signal.load(Relaxed) == 0
+        || crash.thread.load(Relaxed) != thread::with(thread::Thread::id)
+    {
+        return;
+    }
+    let mut blocked = MaybeUninit::zeroed();
+    // SAFETY: a zeroed set is valid, and with no new set the call changes nothing.
+    let blocked = unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), blocked.as_mut_ptr());
+        blocked.assume_init()
+    };
+    if !is_handling(crash, &blocked) {
+        crash.signal.store(0, Release);
+    }
+}
+
+fn save(
+    recorder: &Recorder,
+    signal: c_int,
+    address: u64,
+    context: &libc::ucontext_t,
+    scratch: &mut [u8],
+) {
+    let crash = &recorder.shared.header().crash;
+    if crash.signal.load(Relaxed) != 0 && is_handling(crash, &context.uc_sigmask) {
         // A handler that aborts must not hide the fault that it was called for.
         return;
     }
-    let register = |which: c_int| registers[which as usize] as u64;
+    let register = |which: c_int| context.uc_mcontext.gregs[which as usize] as u64;
     crash.pc.store(register(libc::REG_RIP), Relaxed);
     crash.sp.store(register(libc::REG_RSP), Relaxed);
     crash.bp.store(register(libc::REG_RBP), Relaxed);

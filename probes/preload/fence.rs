@@ -48,7 +48,7 @@ pub fn plan(
     need: Need,
 ) -> Option<Fence> {
     let (stream, context) = streams.stream_and_context(id)?;
-    let slot = stream.slot.filter(|_| need != Need::Never && !stream.refused)?;
+    let slot = stream.slot.filter(|_| need != Need::Never && !stream.refuses_crumbs)?;
     let implicit_waits = stream.kind != StreamKind::NonBlocking && context.entangled > 1;
     let event_will_do = stream.event_is_last && !implicit_waits;
     if recorder.mode != Mode::Record && event_will_do && stream.is_idle() {
@@ -62,7 +62,7 @@ pub fn plan(
     let fence = if keeping_up && need != Need::FromTheSide {
         Fence::Inline { address: cell + 8 }
     } else if recorder.spare_queue
-        && (crumbs.side_owner == id || page.reached(side_slot.into()) >= side_number)
+        && (crumbs.side_owner == id || page.side_reached(side_slot.into()) >= side_number)
     {
         (crumbs.side_owner, crumbs.side_last) = (id, (slot.index, number));
         Fence::Side { address: cell, side: crumbs.side, event: slot.event, record: !event_will_do }

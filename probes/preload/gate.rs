@@ -1,4 +1,4 @@
-//! Keeps the probe's own driver calls apart from calls of the program's that they would upset.
+//! Keeps the probe's own calls apart from calls of the program's that they would upset.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,8 +8,7 @@ use crate::wire;
 /// How long the program waits for the probe to step out, in microseconds.
 const PATIENCE: u64 = 500_000;
 
-/// Nobody waits to get in: while it is closed, the probe does without.
-#[derive(Default)]
+/// While it is closed, the probe does without.
 pub struct Gate {
     inside: AtomicU32,
     closed: AtomicU32,
@@ -18,11 +17,34 @@ pub struct Gate {
 pub struct Pass<'a>(&'a Gate);
 
 impl Gate {
+    pub const fn new() -> Self {
+        Self { inside: AtomicU32::new(0), closed: AtomicU32::new(0) }
+    }
     #[inline]
     pub fn enter(&self) -> Option<Pass<'_>> {
         self.inside.fetch_add(1, SeqCst);
         let pass = Pass(self);
         (self.closed.load(SeqCst) == 0).then_some(pass)
+    }
+
+    /// For work that cannot be done without. It goes ahead anyway after a while.
+    pub fn enter_when_open(&self) -> Option<Pass<'_>> {
+        let mut deadline = None;
+        loop {
+            let pass = self.enter();
+            if pass.is_some()
+                || wire::now() > *deadline.get_or_insert_with(|| wire::now() + PATIENCE)
+            {
+                return pass;
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    /// In a forked child, where the other threads are gone.
+    pub fn reset(&self) {
+        self.inside.store(0, SeqCst);
+        self.closed.store(0, SeqCst);
     }
 
     pub fn close(&self) {

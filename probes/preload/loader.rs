@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use super::gate::Gate;
 use crate::wire::unwind::Tables;
 
 /// Counts the calls of `dlclose` that unloaded something, after which an address may belong to another module.
@@ -126,6 +127,23 @@ impl Module<'_> {
     }
 }
 
+/// A fork must not happen during a search: glibc leaves the list locked in the child.
+static FORKS: Gate = Gate::new();
+
+pub fn watch_forks() {
+    extern "C" fn before() {
+        FORKS.close();
+    }
+    extern "C" fn in_parent() {
+        FORKS.open();
+    }
+    extern "C" fn in_child() {
+        FORKS.reset();
+    }
+    // SAFETY: the handlers only use atomics, and the probe is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
 /// Visits loaded modules until `visit` has an answer.
 pub fn search<T>(mut visit: impl FnMut(&Module<'_>) -> Option<T>) -> Option<T> {
     type Visit<'a> = &'a mut dyn FnMut(&Module<'_>) -> ControlFlow<()>;
@@ -136,6 +154,7 @@ pub fn search<T>(mut visit: impl FnMut(&Module<'_>) -> Option<T>) -> Option<T> {
         let flow = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(&module)));
         c_int::from(!matches!(flow, Ok(ControlFlow::Continue(()))))
     }
+    let _no_fork = FORKS.enter_when_open();
     let mut answer = None;
     let mut step: Visit<'_> = &mut |module| {
         answer = visit(module);

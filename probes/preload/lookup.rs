@@ -23,6 +23,7 @@ extern "C" fn dlsym() {
         "push rdi",
         "push rsi",
         "push rax",
+    "mov rdx, [rsp + 24]",
         "call {route}",
         "pop rdx",
         "pop rsi",
@@ -33,14 +34,19 @@ extern "C" fn dlsym() {
     )
 }
 
-extern "C" fn route(handle: usize, name: *const c_char) -> usize {
+extern "C" fn route(handle: usize, name: *const c_char, caller: usize) -> usize {
     // SAFETY: dlsym's caller gives a C string.
     let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
     let name = name.to_str().unwrap_or_default();
     let global = handle == libc::RTLD_DEFAULT as usize;
-    let ours = handle != libc::RTLD_NEXT as usize
-        && name.starts_with("cu")
-        && (is_exported(name) || !global && roles::is_wrapped(name));
+    // Only the main program is ahead of the probe, so only for it is the next definition ours.
+    let reaches_us = || {
+        handle != libc::RTLD_NEXT as usize
+            || loader::locate(caller).is_some_and(|(path, _)| path.is_empty())
+    };
+    let ours = name.starts_with("cu")
+        && (is_exported(name) || !global && roles::is_wrapped(name))
+        && reaches_us();
     if ours { look_up as *const () as usize } else { loader::next_dlsym() }
 }
 

@@ -47,7 +47,9 @@ static ON_EXIT: extern "C" fn() = on_exit;
 
 /// Notes where the program gave up, and any library that was loaded after the last recorded call.
 extern "C" fn on_exit() {
-    let Some(mut state) = attach::current().and_then(recorder::Recorder::try_lock) else { return };
+    let Some(recorder) = attach::current() else { return };
+    crash::forget_if_survived(recorder);
+    let Some(mut state) = recorder.try_lock() else { return };
     let (pc, sp, bp);
     // SAFETY: it only reads three registers.
     unsafe {
@@ -64,6 +66,7 @@ extern "C" fn on_load() {
     let _errno = thread::Errno::keep();
     std::panic::set_hook(Box::new(|_| {}));
     exec::prepare();
+    loader::watch_forks();
     let supervisor = std::env::var(wire::SUPERVISOR_VARIABLE).ok().and_then(|pid| pid.parse().ok());
     if supervisor == Some(std::os::unix::process::parent_id()) {
         leave_note(note::LOADED, b"");

@@ -1,6 +1,7 @@
 //! Takes native stacks as addresses. The supervisor finds their names later.
 
 use std::ffi::CStr;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
@@ -32,6 +33,8 @@ pub struct Frameworks {
 }
 
 struct Module {
+    /// A hash of its path and address.
+    place: Key,
     key: Key,
     bias: u64,
     path: String,
@@ -105,13 +108,19 @@ impl NativeStacks {
             ))
         });
         let site = found.map_or_else(Site::default, |(bias, path, rule)| {
-            let (key, name) = (key_of((bias, &path)), loader::file_name(&path));
+            let (place, name) = (key_of((bias, &path)), loader::file_name(&path));
             let index =
-                self.modules.iter().position(|module| module.key == key).unwrap_or_else(|| {
+                self.modules.iter().position(|module| module.place == place).unwrap_or_else(|| {
+                    let path = full_path(&path);
+                    // A plugin can be rebuilt and loaded again at the same address.
+                    let edition = std::fs::metadata(&path)
+                        .ok()
+                        .map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
                     self.modules.push(Module {
-                        key,
+                        place,
+                        key: key_of((place, edition)),
                         bias,
-                        path: full_path(&path),
+                        path,
                         is_probe: name.starts_with(PROBE_NAME.as_bytes()),
                     });
                     self.modules.len() - 1

@@ -57,6 +57,8 @@ pub struct State {
     pub descriptors: Descriptors,
     pub serial: Serial,
     pub created_contexts: FxHashSet<Handle>,
+    /// The context and GPU of each capture that holds `captures` closed.
+    pub open_captures: Vec<(Handle, u32)>,
     /// Calls that have returned a fatal error.
     pub echoes: u32,
     native: NativeStacks,
@@ -85,6 +87,7 @@ impl Recorder {
             descriptors: Descriptors::default(),
             serial: Serial::default(),
             created_contexts: FxHashSet::default(),
+            open_captures: Vec::new(),
             echoes: 0,
             native,
             python: interpreter.map(PythonStacks::new),
@@ -94,8 +97,8 @@ impl Recorder {
             mode,
             interpreter,
             reasons: Mutex::default(),
-            captures: Gate::default(),
-            teardowns: Gate::default(),
+            captures: Gate::new(),
+            teardowns: Gate::new(),
             spare_queue: super::fence::has_spare_queue(),
             greeted: AtomicBool::new(false),
             logs: Logs::default(),

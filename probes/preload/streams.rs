@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::driver::Handle;
 use super::recorder::{CACHE_LIMIT, Log};
-use crate::evidence::calls::StreamKind;
+use crate::evidence::calls::{Device, StreamKind};
 use crate::wire::event::{self, Event};
 use crate::wire::shared::{Header, PAGES, Page, SLOTS};
 
@@ -13,7 +13,7 @@ const STREAM_LIMIT: usize = PAGES * SLOTS + 4096;
 pub struct Context {
     pub handle: Handle,
     pub id: u32,
-    pub device: u32,
+    pub device: Device,
     /// Some thread has tried, or is trying, to set up `crumbs`.
     pub tried: bool,
     pub page: Option<u16>,
@@ -47,8 +47,8 @@ pub struct Stream {
     pub slot: Option<Slot>,
     /// The numbers of its last two breadcrumbs, the older first.
     pub last_fences: [u64; 2],
-    /// The driver refused a breadcrumb here.
-    pub refused: bool,
+    pub refuses_crumbs: bool,
+    pub refuses_events: bool,
     /// Calls that are submitting work to it now, and when the first of them began.
     pub callers: u32,
     pub entered: u64,
@@ -115,7 +115,7 @@ impl Streams {
         Some((stream, context))
     }
 
-    pub fn add_context(&mut self, handle: Handle, device: u32) -> u32 {
+    pub fn add_context(&mut self, handle: Handle, device: Device) -> u32 {
         self.contexts_seen += 1;
         let id = self.contexts_seen;
         // Pages go round, so that one rests for a while before it is used again.
@@ -157,7 +157,8 @@ impl Streams {
             context,
             slot: None,
             last_fences: [0; 2],
-            refused: false,
+            refuses_crumbs: false,
+            refuses_events: false,
             callers: 0,
             entered: 0,
             crowded: false,

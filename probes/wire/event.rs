@@ -90,6 +90,7 @@ pub enum Event<'a> {
     Poisoned {
         code: u32,
         time: u64,
+        first: bool,
         contexts: Vec<Remains>,
     },
     Failed(Box<Failure<'a>>),

@@ -28,6 +28,10 @@ impl Page {
         self.0.get(slot).map_or(0, |[side, inline]| side.load(Relaxed).max(inline.load(Relaxed)))
     }
 
+    pub fn side_reached(&self, slot: usize) -> u64 {
+        self.0.get(slot).map_or(0, |[side, _]| side.load(Relaxed))
+    }
+
     pub fn snapshot(&self) -> Vec<u64> {
         (0..SLOTS).map(|slot| self.reached(slot)).collect()
     }
@@ -72,6 +76,8 @@ pub struct Header {
     pub launches: AtomicU64,
     /// The probe met a bug of its own and stopped recording.
     pub gave_up: AtomicU32,
+    /// The last tick at which work went unrecorded, kept here in case the ring loses that.
+    pub unrecorded: AtomicU64,
     /// The first fatal error, kept here in case the ring loses it.
     pub fatal: AtomicU32,
     /// The text of /proc/self/maps at the first fatal error.

@@ -1,6 +1,6 @@
 //! The report for a terminal: the answer first, on one screen.
 
-use super::words::{count, ordinal};
+use super::words::{count, ordinal, stream};
 use super::{Style, printable};
 use crate::report::{Certainty, Fault, Finding, Frame, Grade, Outcome, Report, Site, name_of};
 
@@ -31,7 +31,16 @@ pub fn render(report: &Report, style: Style) -> String {
     for finding in report.findings.iter().skip(usize::from(lead.is_some())).take(SUSPECTS_SHOWN) {
         let label = format!("{}[{}]:", name_of(finding.grade), name_of(finding.cause));
         page.paragraph(&label, YELLOW, &finding.summary);
-        page.finding(finding);
+        match lead {
+            // Beside a settled cause, a second finding is its symptom and needs only its own facts.
+            Some(lead) => finding
+                .evidence
+                .iter()
+                .take(1)
+                .filter(|fact| !lead.evidence.contains(fact))
+                .for_each(|fact| page.fact(fact)),
+            None => page.finding(finding),
+        }
     }
     for note in &report.notes {
         page.paragraph("note:", BLUE, note);
@@ -140,7 +149,7 @@ impl Page {
             site.kernel.as_ref().map(|kernel| format!("kernel {kernel}")),
             site.api.as_ref().filter(|_| site.kernel.is_none()).map(|api| format!("call {api}")),
             site.launch.map(|n| format!("launch {}{}", count(n), repeat.unwrap_or_default())),
-            site.stream.as_ref().map(|stream| format!("stream {stream}")),
+            site.stream.as_deref().map(stream),
             site.device.map(|device| format!("GPU {device}")),
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();

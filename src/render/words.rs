@@ -23,6 +23,11 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", count(number))
 }
 
+/// `stream 2`, `the default stream`
+pub fn stream(name: &str) -> String {
+    if name == "default" { "the default stream".into() } else { format!("stream {name}") }
+}
+
 /// `38th`
 pub fn ordinal(number: u64) -> String {
     let ending = match (number % 10, number % 100) {

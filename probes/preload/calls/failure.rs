@@ -12,6 +12,7 @@ use crate::preload::driver::{self, Driver, OUT_OF_MEMORY};
 use crate::preload::entry::Arguments;
 use crate::preload::recorder::Recorder;
 use crate::preload::roles::{ImageCall, Role};
+use crate::preload::streams::Context;
 use crate::preload::{attach, crash, peek, thread};
 use crate::wire;
 use crate::wire::event::{Event, Failure, Remains};
@@ -139,27 +140,31 @@ fn targets(image: u64) -> Option<Vec<Target>> {
 #[cold]
 pub fn poisoned(recorder: &Recorder, driver: &Driver, code: u32) {
     let alive = recorder.teardowns.enter();
-    let suspects: Vec<(u32, Option<u64>)> = {
+    let current = driver.current_context();
+    let suspects: Vec<(u32, bool, Option<u64>)> = {
         let streams = &recorder.lock().streams;
         let living = streams.contexts.iter().filter(|context| !context.poisoned);
-        // With one context there is no need to ask which.
-        living
-            .map(|context| {
-                (
-                    context.id,
-                    streams.recorded_event(context.id).filter(|_| streams.contexts.len() > 1),
-                )
-            })
-            .collect()
+        let suspect = |context: &Context| {
+            let is_current = current == Some(context.handle);
+            // With one context, and that the caller's, there is no need to ask which.
+            (
+                context.id,
+                is_current,
+                streams
+                    .recorded_event(context.id)
+                    .filter(|_| !is_current || streams.contexts.len() > 1),
+            )
+        };
+        living.map(suspect).collect()
     };
     let may_ask = alive.zip(recorder.captures.enter());
-    let is_dead = |event: Option<u64>| {
-        event
-            .filter(|_| may_ask.is_some())
-            .is_none_or(|event| driver.query_event(event).is_err_and(wire::is_fatal))
+    let is_dead = |&(_, is_current, event): &(u32, bool, Option<u64>)| match event
+        .filter(|_| may_ask.is_some())
+    {
+        Some(event) => driver.query_event(event).is_err_and(wire::is_fatal),
+        None => is_current,
     };
-    let dead: Vec<u32> =
-        suspects.into_iter().filter(|&(_, event)| is_dead(event)).map(|(id, _)| id).collect();
+    let dead: Vec<u32> = suspects.into_iter().filter(is_dead).map(|(id, ..)| id).collect();
     drop(may_ask);
 
     let state = &mut *recorder.lock();
@@ -167,6 +172,8 @@ pub fn poisoned(recorder: &Recorder, driver: &Driver, code: u32) {
     for id in dead {
         if let Some(context) = state.streams.context(id).filter(|context| !context.poisoned) {
             context.poisoned = true;
+            // The first description may have been lost.
+            state.log.write(&Event::Context { id, device: context.device.clone() });
             let page = context.page;
             let crumbs = page.map(|page| state.streams.page(page).snapshot()).unwrap_or_default();
             let own = state.streams.by_id.iter().filter(|(_, stream)| stream.context == id);
@@ -182,7 +189,7 @@ pub fn poisoned(recorder: &Recorder, driver: &Driver, code: u32) {
         state.list_libraries();
     }
     if first || !contexts.is_empty() {
-        state.log.write(&Event::Poisoned { code, time: wire::now(), contexts });
+        state.log.write(&Event::Poisoned { code, time: wire::now(), first, contexts });
     }
     if first {
         header.fatal.store(code, Release);

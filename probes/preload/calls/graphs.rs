@@ -27,12 +27,19 @@ pub fn finish(
 ) {
     let word = |position| call.arguments.word(position);
     // A capture can end in failure, and a failed call can leave it open.
-    let over = match pending {
-        Pending::EndCapture(_) => driver.is_capturing(call.stream(word(0))) != Ok(true),
-        _ => what == GraphCall::BeginCapture && status != 0,
-    };
-    if over {
+    let over = matches!(pending, Pending::EndCapture(_))
+        && driver.is_capturing(call.stream(word(0))) != Ok(true);
+    if what == GraphCall::BeginCapture && status != 0 {
         call.recorder.captures.open();
+    } else if what == GraphCall::BeginCapture || over {
+        let here = (driver.current_context().unwrap_or(0), driver.current_device().unwrap_or(0));
+        let open = &mut call.recorder.lock().open_captures;
+        if !over {
+            open.push(here);
+        } else if !open.is_empty() {
+            open.swap_remove(open.iter().position(|&capture| capture == here).unwrap_or(0));
+            call.recorder.captures.open();
+        }
     }
     let event = match (what, pending) {
         (_, &Pending::EndCapture(Some(capture))) if over && status != 0 => {

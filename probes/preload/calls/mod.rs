@@ -20,7 +20,7 @@ use super::hook::Hook;
 use super::recorder::Recorder;
 use super::roles::Role;
 use super::thread::{self, Errno, Thread};
-use super::{attach, contexts, lookup, peek};
+use super::{attach, contexts, crash, lookup, peek};
 use crate::evidence::calls::Library;
 use crate::wire::event::{Call, Event};
 
@@ -111,6 +111,7 @@ fn as_guest<T>(thread: &Thread, action: impl FnOnce() -> T) -> Option<T> {
 }
 
 fn begin(call: &Invocation<'_>) -> Pending {
+    crash::forget_if_survived(call.recorder);
     if call.thread.library_depth.get() == 0 {
         call.thread.has_reason.set(false);
     }
@@ -174,6 +175,7 @@ fn succeeded(call: &Invocation<'_>, driver: &Driver) {
         Role::Unrecorded => {
             let log = &mut call.recorder.lock().log;
             let tick = log.tick();
+            call.recorder.shared.header().unrecorded.store(tick, Relaxed);
             log.write(&Event::Unrecorded { api: &call.hook.name, tick });
         }
         _ => {}

@@ -2,14 +2,14 @@
 
 use super::Invocation;
 use crate::preload::driver::{Driver, Handle, NOT_READY};
-use crate::preload::roles::Watch;
+use crate::preload::roles::{Role, Watch};
 use crate::wire;
 use crate::wire::event::Event;
 
 /// Microseconds between records of a program that keeps asking.
 const BUSY_INTERVAL: u64 = 200_000;
 
-/// What success will prove: that work from before `tick` is finished.
+/// What success will prove, or an event stand for: that work from before `tick` is finished.
 pub struct Question {
     stream: Option<u64>,
     context: Option<u32>,
@@ -34,8 +34,8 @@ pub fn begin(call: &Invocation<'_>, driver: &Driver, what: Watch) -> Option<Ques
     let tick = state.log.tick();
     let question = match what {
         Watch::RecordEvent => {
-            state.streams.set_event(word(0), stream.map(|stream| (stream, tick)));
-            return None;
+            state.streams.set_event(word(0), None);
+            Question { stream, context: None, tick, blocks: false }
         }
         Watch::ForgetEvent(position) => {
             state.streams.set_event(word(position), None);
@@ -68,6 +68,9 @@ pub fn finish(call: &Invocation<'_>, question: Question, status: u32) {
         state.log.write(&Event::Unblocked { thread: call.thread.id() });
     }
     match (status, question.stream, question.context) {
+        (0, Some(stream), _) if call.hook.role == Role::Watch(Watch::RecordEvent) => {
+            state.streams.set_event(call.arguments.word(0), Some((stream, question.tick)))
+        }
         (0, Some(stream), _) => state.streams.finish(&mut state.log, stream, question.tick),
         (0, _, Some(context)) => {
             state.streams.finish_context(&mut state.log, context, question.tick)

@@ -137,7 +137,7 @@ pub fn begin(
     let placed = fence.map(|fence| fence.place(driver, handle, stamp.tick));
     // In a dead context the work cannot start, which is all that a missing breadcrumb claims.
     let fenced = placed.is_some_and(|placed| placed.err().is_none_or(wire::is_fatal));
-    note(call, driver, id.ok(), placed.unwrap_or(Ok(())));
+    note(call, driver, id.ok().map(|id| (id, false)), placed.unwrap_or(Ok(())));
     let stream = stream.map(|stream| (stream.id, stream.context));
     Pending::Work(Submission { call: stamp, task, handle, stream, alone, fenced, kernel, _turn })
 }
@@ -155,7 +155,7 @@ fn lock_when_ready(
         let now = wire::now();
         let entry = stream.and_then(|(id, _)| state.streams.by_id.get(&id));
         if let Some((id, handle)) = stream.filter(|_| {
-            !prepared && entry.is_none_or(|entry| entry.slot.is_none() && !entry.refused)
+            !prepared && entry.is_none_or(|entry| entry.slot.is_none() && !entry.refuses_events)
         }) {
             drop(state);
             prepared = true;
@@ -193,7 +193,7 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
             .then(|| recorder.teardowns.enter().zip(recorder.captures.enter()))
             .flatten();
         let event = passes.as_ref().and(id).and_then(|id| {
-            recorder.lock().streams.by_id.get(&id).filter(|stream| !stream.refused)?.slot
+            recorder.lock().streams.by_id.get(&id).filter(|stream| !stream.refuses_events)?.slot
         });
         event.map(|slot| driver.record(slot.event, handle))
     };
@@ -201,6 +201,9 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
         let state = &mut *recorder.lock();
         let tick = state.log.tick();
         state.log.write(&Event::Returned { number, tick, status, fenced });
+        if real_work && id.is_none() {
+            recorder.shared.header().unrecorded.store(tick, Relaxed);
+        }
         if let Some(stream) = id.and_then(|id| state.streams.by_id.get_mut(&id)) {
             stream.callers = stream.callers.saturating_sub(1);
             stream.event_is_last = recorded == Some(Ok(())) && !stream.crowded;
@@ -211,11 +214,18 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
                 stream.last_work = tick;
             }
         }
+        // A blocking copy to the host has finished by the time it returns.
+        if let Some(id) =
+            id.filter(|_| real_work && submission.alone && call.hook.name == "cuMemcpyDtoH")
+        {
+            let covered = state.streams.by_id.get(&id).map_or(0, |stream| stream.covered);
+            state.streams.finish(&mut state.log, id, covered);
+        }
     }
     if status == 0 {
         memory::in_stream(call, driver, task, submission.call);
     }
-    note(call, driver, id, recorded.unwrap_or(Ok(())));
+    note(call, driver, id.map(|id| (id, true)), recorded.unwrap_or(Ok(())));
     if let Some((id, context)) = stream.filter(|_| real_work && recorder.mode != Mode::Record) {
         note(call, driver, None, serial::wait(recorder, driver, id, context, submission.kernel));
     }
@@ -226,15 +236,19 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
 }
 
 /// Deals with the result of one of the probe's own calls. The program never sees it.
+/// `stream` is the one that the call was for, and whether it recorded an event or a breadcrumb.
 #[inline]
-fn note(call: &Invocation<'_>, driver: &Driver, stream: Option<u64>, result: Status) {
+fn note(call: &Invocation<'_>, driver: &Driver, stream: Option<(u64, bool)>, result: Status) {
     match result {
         Ok(()) | Err(SHUTTING_DOWN) => {}
         Err(code) if wire::is_fatal(code) => failure::poisoned(call.recorder, driver, code),
         Err(code) => {
             let state = &mut *call.recorder.lock();
-            if let Some(stream) = stream.and_then(|id| state.streams.by_id.get_mut(&id)) {
-                stream.refused = true;
+            if let Some((id, for_event)) = stream
+                && let Some(stream) = state.streams.by_id.get_mut(&id)
+            {
+                stream.refuses_crumbs = true;
+                stream.refuses_events |= for_event;
                 state.log.gap(&format!(
                     "breadcrumbs on some streams: the driver refused them (error {code})"
                 ));

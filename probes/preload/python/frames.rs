@@ -6,6 +6,7 @@ use crate::preload::recorder::mix;
 use crate::wire::event::{Code, Key, Text};
 
 const DEEPEST: usize = 256;
+const SAMPLED_WORDS: usize = 16;
 const LONGEST_TEXT: u64 = 4096;
 const LONGEST_TABLE: u64 = 48 << 10;
 /// Enough to hold any code object's parts.
@@ -131,6 +132,37 @@ impl Interpreter {
             .then_some(())
     }
 
+    /// Names a code object. Its address alone will not do, since that is reused once it is freed.
+    #[inline]
+    pub fn key(&self, memory: &impl Memory, code: u64) -> Option<Key> {
+        if let Some(offset) = self.layout.code_version()
+            && let version @ 1.. = memory.word(code + offset)? as u32
+        {
+            return Some(mix(
+                mix(code, version.into()),
+                memory.word(code + self.layout.code_file)?,
+            ));
+        }
+        let parts = self.parts(memory, code)?;
+        let mut key = u64::from(parts.first_line);
+        for span in [parts.file, parts.name, parts.table] {
+            // Each is preceded by its object's header, so a word that starts before it can be read.
+            let from_end = (8..span.length + 8)
+                .step_by(8)
+                .take(SAMPLED_WORDS)
+                .map(|back| span.address + span.length - back);
+            let from_start = (span.address..)
+                .step_by(8)
+                .take(if span.length > 8 * SAMPLED_WORDS as u64 { SAMPLED_WORDS } else { 0 });
+            key = from_end
+                .chain(from_start)
+                .try_fold(mix(key, span.address ^ span.length << 48), |key, at| {
+                    Some(mix(key, memory.word(at)?))
+                })?;
+        }
+        Some(key)
+    }
+
     #[inline]
     pub fn parts(&self, memory: &impl Memory, code: u64) -> Option<CodeParts> {
         let layout = &self.layout;
@@ -165,20 +197,6 @@ impl Interpreter {
 }
 
 impl CodeParts {
-    /// Addresses are reused once a code object is freed, so the key samples the contents too.
-    #[inline]
-    pub fn key(&self, memory: &impl Memory) -> Key {
-        let sample = |span: &Span| {
-            // Each of these is preceded by its object's header, so a word that ends at its end exists.
-            let end = memory.word(span.address + span.length - 8).unwrap_or(0);
-            mix(span.address ^ span.length << 48, end)
-        };
-        mix(
-            mix(sample(&self.file) ^ u64::from(self.first_line), sample(&self.name)),
-            sample(&self.table),
-        )
-    }
-
     /// Copies the parts into `buffer`, which holds `CODE_BYTES`.
     pub fn read<'a>(&self, memory: &impl Memory, mut buffer: &'a mut [u8]) -> Option<Code<'a>> {
         let mut copy = |span: Span| {

@@ -90,6 +90,11 @@ impl Layout {
         if self.free_threaded { 32 } else { 16 }
     }
 
+    /// Where a code object has a number of its own, in versions that give it one.
+    pub fn code_version(&self) -> Option<u64> {
+        (self.minor >= 12).then_some(self.code_first_line + 24)
+    }
+
     /// Where a frame says which thread's copy of the bytecode it runs, in builds that make copies.
     pub fn frame_bytecode_copy(&self) -> Option<u64> {
         (self.free_threaded && self.minor >= 14).then_some(72)

@@ -82,8 +82,7 @@ impl Interpreter {
         scratch.frames.clear();
         let mut key = 2;
         for (code, offset) in self.frames(memory, state) {
-            let Some(parts) = self.parts(memory, code) else { continue };
-            let code_key = parts.key(memory);
+            let Some(code_key) = self.key(memory, code) else { continue };
             scratch.frames.push((code, code_key, offset));
             key = mix(key, code_key.wrapping_add(offset.into()));
         }

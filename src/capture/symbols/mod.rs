@@ -92,7 +92,9 @@ impl Symbols {
                     function: Some(code.name.clone()),
                     ..Frame::default()
                 };
-                frames.iter().map(frame).collect()
+                // From 3.13 a call of a class runs a shim, which Python itself never shows.
+                let is_shim = |frame: &Frame| frame.line.is_none() && frame.file == frame.function;
+                frames.iter().map(frame).filter(|frame| !is_shim(frame)).collect()
             }
         }
     }

@@ -119,7 +119,12 @@ impl Tracker {
             }
         }
         if fatal != 0 && self.process.fatal.is_none() && self.position == head {
-            self.apply(Event::Poisoned { code: fatal, time: wire::now(), contexts: Vec::new() });
+            self.apply(Event::Poisoned {
+                code: fatal,
+                time: wire::now(),
+                first: true,
+                contexts: Vec::new(),
+            });
         }
         self.streams.apply_crumbs(crumbs);
         self.process.launches = self.shared.header().launches.load(Relaxed);
@@ -135,6 +140,9 @@ impl Tracker {
         (self.just_lost, self.process.lost_records) = (true, true);
         self.ledger.incomplete = true;
         self.graphs.distrust();
+        if let tick @ 1.. = self.shared.header().unrecorded.load(Relaxed) {
+            self.streams.unrecorded("calls whose records were lost", tick);
+        }
         self.waits = hang::Waits::default();
     }
 
@@ -167,7 +175,9 @@ impl Tracker {
             }
             Event::Unblocked { thread } => self.waits.unblock(thread),
             Event::StillBusy { stream, time } => self.waits.still_busy(stream, self.ms(time)),
-            Event::Poisoned { code, time, contexts } if self.process.fatal.is_none() => {
+            Event::Poisoned { code, time, first: true, contexts }
+                if self.process.fatal.is_none() =>
+            {
                 let host_memory =
                     remains::host_memory(&self.shared.header().maps_at_fatal.to_vec());
                 let dead = contexts.iter().map(|remains| remains.context).collect();

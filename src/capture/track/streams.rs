@@ -159,9 +159,12 @@ impl Streams {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| number > queue.reached) else {
             return;
         };
-        queue.reached = number;
-        // The slot may have passed to another stream, whose work says nothing of this one's waits.
+        // The slot may have passed to another stream, whose work says nothing of this one's.
         let own = queue.unfinished.iter().any(|work| work.call.tick == number);
+        if !own && number > queue.missing_before {
+            return;
+        }
+        queue.reached = number;
         let mut news = vec![(id, number)];
         if own {
             news.extend(self.entangled_with(id).map(|other| (other, number)));
@@ -295,6 +298,8 @@ impl Streams {
         process.streams =
             saved.filter(|stream| stream.incomplete || !stream.unfinished.is_empty()).collect();
         process.streams.sort_by_key(|stream| stream.id);
+        process.streams_used = self.seen
+            + u32::from(self.queues.values().any(|queue| queue.stream.kind == StreamKind::Legacy));
         process.finished = self.finished.iter().cloned().collect();
         let fronts = process.streams.iter().flat_map(|stream| stream.unfinished.iter().take(4));
         let kernels: std::collections::BTreeSet<Key> =

@@ -42,8 +42,13 @@ pub fn during_run(
 /// What else is worth knowing about the GPUs that a run used.
 pub fn notes(history: &History, pci_bus_ids_used: &[String]) -> Vec<String> {
     let gpus = Watched::all(history, pci_bus_ids_used, None);
-    let rules = [xid::note, earlier_trouble, slowdown::note];
+    let rules = [earlier_trouble, slowdown::note];
     gpus.iter().flat_map(|gpu| rules.iter().filter_map(move |rule| rule(gpu))).collect()
+}
+
+/// The Xids that programs cause, which say nothing against the hardware.
+pub fn program_xids(history: &History, pci_bus_ids_used: &[String]) -> Vec<String> {
+    Watched::all(history, pci_bus_ids_used, None).iter().filter_map(xid::note).collect()
 }
 
 fn earlier_trouble(gpu: &Watched) -> Option<String> {

@@ -110,6 +110,13 @@ impl<'a> Case<'a> {
             });
             fitting.next().filter(|_| fitting.next().is_none())
         };
+        // The runtime knows that it was forked, and refuses without asking the driver.
+        let forked = || {
+            let refused = logged.is_some_and(|fault| {
+                fault.error.as_deref() == Some("cudaErrorInitializationError")
+            });
+            run.processes.iter().find(|process| refused && process.forked_after_init)
+        };
         let end = run.manifest.elapsed_ms;
         if let Some(error) = logged
             .and_then(|fault| fault.error.clone())
@@ -130,7 +137,7 @@ impl<'a> Case<'a> {
                 },
             );
         }
-        match tie::find(run, own, log, logged.is_some()) {
+        match tie::find(run, own, log, logged.is_some_and(|fault| fault.error.is_some())) {
             tie::Found::Failure(process, failure, tie) => Some(case(
                 process,
                 What::Call(failure, tie),
@@ -138,8 +145,11 @@ impl<'a> Case<'a> {
                 failure.call.ms,
             )),
             tie::Found::Nothing if logged.is_some() => {
-                let process =
-                    crashed.map(|(process, _)| process).or_else(speaker).unwrap_or(&NO_PROCESS);
+                let process = crashed
+                    .map(|(process, _)| process)
+                    .or_else(forked)
+                    .or_else(speaker)
+                    .unwrap_or(&NO_PROCESS);
                 Some(case(process, What::Logged, logged.and_then(|fault| fault.error.clone()), end))
             }
             _ => crashed
@@ -257,9 +267,9 @@ impl<'a> Case<'a> {
             .asserts
             .iter()
             .filter(|assert| assert.rank.is_none() || rank.is_none() || assert.rank == rank);
-        let first = asserts
-            .next()
-            .filter(|_| self.code().is_some_and(|code| code == ASSERT || code == 719))?;
+        let first = asserts.next().filter(|_| {
+            self.code().is_some_and(|code| code == ASSERT || code == running::LAUNCH_FAILURE)
+        })?;
         // Unlabelled lines from several faulting processes cannot be told apart.
         let rivals =
             self.run.processes.iter().filter(|process| process.has_gpu_fault()).count() > 1;

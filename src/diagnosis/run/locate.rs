@@ -286,14 +286,40 @@ fn of_output(case: &Case<'_>) -> Fault {
     if !fault.site.stack.is_empty() {
         fault.site.location = case.view.own.location(&fault.site.stack).or(fault.site.location);
     }
-    // A program that aborts on an error does so where it got it.
-    let aborted =
-        case.view.process.crash.as_ref().filter(|crash| signal_name(crash.signal) == "SIGABRT");
-    if let Some(crash) =
-        aborted.filter(|_| fault.site.location.is_none() && !codes::poisons_context(case.family()))
-    {
-        (fault.certainty, fault.site) = (Certainty::Exact, case.view.call_site(&crash.call));
-        fault.evidence.push("observed: the program printed this error and aborted here".into());
+    let (view, printed) = (case.view, printed_place(case));
+    let aborted = view
+        .process
+        .crash
+        .as_ref()
+        .filter(|crash| signal_name(crash.signal) == "SIGABRT")
+        .map(|crash| &crash.call);
+    // The runtime refuses some calls itself. A check macro then names the line, and the program ends there.
+    let last_stack = aborted
+        .or(view.process.exited_at.as_ref())
+        .map(|call| view.stack(call))
+        .unwrap_or_default();
+    let is_own_call = |frame: &&Frame| {
+        frame
+            .source
+            .as_ref()
+            .is_some_and(|source| !source.contains("LastError") && !source.contains("Synchronize"))
+    };
+    let named = last_stack
+        .iter()
+        .find(|frame| printed.as_ref().is_some_and(|printed| printed.place() == frame.place()));
+    let place = match (&printed, aborted) {
+        _ if fault.certainty == Certainty::Exact || codes::poisons_context(case.family()) => None,
+        (Some(_), _) => named.filter(is_own_call).cloned(),
+        (None, aborted) => aborted.and_then(|call| view.location(call)),
+    };
+    if let Some(location) = place {
+        fault = Fault {
+            certainty: Certainty::Exact,
+            site: Site { location: Some(location), stack: last_stack, ..Site::default() },
+            message: fault.message,
+            ..Fault::default()
+        };
+        fault.evidence.push("observed: the program printed this error and ended here".into());
     }
     fault
         .evidence

@@ -153,13 +153,11 @@ pub fn notes(run: &Run, own: &OwnCode, case: Option<&Case<'_>>) -> Vec<String> {
         notes.push(format!("the GPU work of {others} more of the run's processes faulted later"));
     }
     if !manifest.succeeded() || case.is_some() {
-        // An application's Xid only repeats a fault that is already placed.
-        let placed = case.is_some_and(|case| matches!(case.what, What::Fatal(_)));
-        notes.extend(
-            diagnosis::gpu::notes(&run.gpus, &bus_ids(run))
-                .into_iter()
-                .filter(|note| !placed || !note.contains("Xid")),
-        );
+        notes.extend(diagnosis::gpu::notes(&run.gpus, &bus_ids(run)));
+    }
+    // An Xid that programs cause may be any process's. It is news only if the fault has no place.
+    if case.is_some_and(|case| matches!(case.what, What::Fatal(_)) && case.suspects.is_empty()) {
+        notes.extend(diagnosis::gpu::program_xids(&run.gpus, &bus_ids(run)));
     }
     if case.is_none() {
         let seen = diagnosis::gpu::during_run(&run.gpus, &bus_ids(run), None);

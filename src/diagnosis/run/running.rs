@@ -9,6 +9,7 @@ use crate::evidence::run::work::{Action, Stream, Work};
 /// The driver's code for a bad address, the one fatal error that a copy or a fill can cause.
 pub const ILLEGAL_ADDRESS: u32 = 700;
 pub const ASSERT: u32 = 710;
+pub const LAUNCH_FAILURE: u32 = 719;
 
 /// Work that may have been running: a whole piece, or one node of a graph launch.
 #[derive(Clone, Copy)]

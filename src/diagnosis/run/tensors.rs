@@ -97,6 +97,7 @@ pub fn reasons(failure: &Failure) -> Vec<String> {
     let lines = failure
         .reason
         .lines()
+        .filter(|line| !line.contains("STATUS_SUCCESS"))
         .map(|line| line.split_once("Reason: ").map_or(line, |(_, reason)| reason).trim());
     // Outer layers of a library only repeat that the call beneath them failed.
     let is_relay = |line: &&str| {

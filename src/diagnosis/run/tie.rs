@@ -17,6 +17,7 @@ const SIGABRT: i32 = 6;
 /// An error that is printed, not raised, counts among a program's last words within this many lines.
 const LAST_LINES: u64 = 25;
 const STOPS_WITHIN_MS: u64 = 3000;
+const SHUTTING_DOWN: u32 = 4;
 const CAPTURE_INVALIDATED: u32 = 901;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +37,7 @@ pub enum Found<'a> {
     Nothing,
 }
 
-pub fn find<'a>(run: &'a Run, own: &'a OwnCode, log: &Log, output_shows_fault: bool) -> Found<'a> {
+pub fn find<'a>(run: &'a Run, own: &'a OwnCode, log: &Log, output_names_error: bool) -> Found<'a> {
     let uncaught = log.exception.as_ref().filter(|exception| !exception.handled);
     let last_line = log.lines.last().map_or(0, |line| line.at);
     let is_final = |error: &LoggedError| match uncaught {
@@ -68,7 +69,7 @@ pub fn find<'a>(run: &'a Run, own: &'a OwnCode, log: &Log, output_shows_fault: b
         return Found::Handled;
     }
     let gave_up = matches!(run.manifest.exit, Some(Exit::Code(_) | Exit::Signal(SIGABRT)));
-    if output_shows_fault || uncaught.is_some() || !gave_up {
+    if output_names_error || uncaught.is_some() || !gave_up {
         return Found::Nothing;
     }
     let unspoken = run.processes.iter().filter_map(|process| unspoken(run, process));
@@ -89,10 +90,14 @@ fn behind<'a>(view: View<'a>, error: &LoggedError) -> Option<&'a Failure> {
         view.location(&failure.call)
             .is_some_and(|place| error.stack.iter().any(|frame| same_line(frame, &place)))
     };
-    let named =
-        process.failures.iter().rev().filter(|failure| {
-            error.name.as_deref().is_some_and(|name| is_same_error(failure, name))
-        });
+    let is_named =
+        |failure: &&Failure| error.name.as_deref().is_some_and(|name| is_same_error(failure, name));
+    let named = process
+        .failures
+        .iter()
+        .rev()
+        .filter(is_named)
+        .filter(|failure| !is_clean_up(view, failure));
     // A refused launch is reported by whoever checks next. Other errors come out where they arise.
     let may_travel = |failure: &&Failure| {
         !is_traceback
@@ -112,6 +117,15 @@ fn behind<'a>(view: View<'a>, error: &LoggedError) -> Option<&'a Failure> {
         .find(at_place)
         .or_else(|| named.clone().find(may_travel))
         .or_else(|| reworded.clone().find(at_place))
+}
+
+/// At every exit, the libraries' own destructors find the driver already gone.
+fn is_clean_up(view: View<'_>, failure: &Failure) -> bool {
+    let stack = view.stack(&failure.call);
+    let inside_exit = stack.iter().position(view::is_exiting).unwrap_or(stack.len());
+    failure.library == Library::Driver
+        && failure.code == SHUTTING_DOWN
+        && view.own.location(&stack[..inside_exit]).is_none()
 }
 
 fn is_launch_error(failure: &Failure) -> bool {
@@ -142,7 +156,12 @@ fn root_of<'a>(process: &'a Process, failure: &'a Failure) -> &'a Failure {
 }
 
 fn unspoken<'a>(run: &Run, process: &'a Process) -> Option<(&'a Process, &'a Failure, Tie)> {
-    let own_calls = || process.failures.iter().rev().filter(|failure| !failure.call.in_library);
+    let own_calls = || {
+        process.failures.iter().rev().filter(|failure| {
+            !failure.call.in_library && failure.code != SHUTTING_DOWN
+                || failure.library != Library::Driver
+        })
+    };
     let ended = process
         .crash
         .as_ref()

@@ -125,3 +125,9 @@ pub fn clip(text: &str, most: usize) -> String {
         None => text.to_owned(),
     }
 }
+
+/// Whether the frame runs the process's exit handlers.
+pub fn is_exiting(frame: &Frame) -> bool {
+    let names = ["exit", "__run_exit_handlers", "__cxa_finalize", "_dl_fini"];
+    frame.library.is_some() && frame.function.as_deref().is_some_and(|name| names.contains(&name))
+}

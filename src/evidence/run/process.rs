@@ -34,6 +34,7 @@ pub struct Process {
     pub libraries: Vec<String>,
     /// By context.
     pub devices: BTreeMap<u32, Device>,
+    pub streams_used: u32,
     /// Those with unfinished work.
     pub streams: Vec<Stream>,
     /// The work that finished last, oldest first.

@@ -10,12 +10,12 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let summary = "a forked child used CUDA, which its parent had already initialised";
     let next = "start the child with spawn or exec (in Python, multiprocessing.set_start_method(\"spawn\")), or fork before the first CUDA call";
     let evidence = format!(
-        "process {} was forked after cuInit, and {} then failed in it",
-        case.view.process.pid,
-        case.subject()
+        "process {} was forked after its parent had called cuInit, and CUDA refuses to work in such a child",
+        case.view.process.pid
     );
+    let grade = if case.failure().is_some() { Grade::Observed } else { Grade::Inferred };
     Some(
-        Finding::new(Cause::ForkAfterInit, Grade::Observed, summary, next)
+        Finding::new(Cause::ForkAfterInit, grade, summary, next)
             .because([evidence])
             .blaming(Blame::Program),
     )

@@ -66,8 +66,10 @@ fn finding(view: View<'_>, holder: &Holder) -> Finding {
             "find what keeps each round's tensors alive, such as a list of losses that were not detached"
         }
     };
+    let cached = view.call_site(&holder.call).op.map(|_| "PyTorch reuses freed blocks, so this line made its cache grow; the tensor that is kept may come from another".to_owned());
     let finding = Finding::new(Cause::MemoryLeak, Grade::Inferred, summary, next)
         .because([evidence])
+        .because(cached)
         .blaming(Blame::Program);
     Finding { culprit: view.culprit("allocated", &holder.call), ..finding }
 }

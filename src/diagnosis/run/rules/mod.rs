@@ -24,6 +24,7 @@ pub use memory_leak::at_exit as leaks_at_exit;
 
 use super::incident::{Case, What};
 use super::remarks;
+use super::running::LAUNCH_FAILURE;
 use crate::diagnosis;
 use crate::report::{Cause, Finding, Grade};
 
@@ -49,19 +50,19 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     out_of_memory::check,
     workspace_too_small::check,
     unsupported_shape::check,
-    bad_parameter::check,
 ];
 
 /// Most likely first: what the recording shows, then the dump, the machine and the output, then
 /// the error's usual suspects.
 pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     let mut findings: Vec<Finding> = RULES.iter().filter_map(|rule| rule(case)).collect();
-    findings.extend(
-        case.dumped()
-            .into_iter()
-            .flat_map(diagnosis::dump::findings)
-            .filter(|finding| finding.grade != Grade::Suspected),
-    );
+    let is_firm = |finding: &Finding| finding.grade != Grade::Suspected;
+    // These two say less than any rule above.
+    if !findings.iter().any(is_firm) {
+        findings.extend(bad_parameter::check(case));
+        findings
+            .extend(case.dumped().into_iter().flat_map(diagnosis::dump::findings).filter(is_firm));
+    }
     let hardware =
         diagnosis::gpu::during_run(&case.run.gpus, &remarks::bus_ids(case.run), Some(case.ms));
     // Bad hardware makes every other sign doubtful, unless the kernel itself said what was wrong.
@@ -72,7 +73,6 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     };
     findings.splice(at..at, hardware);
 
-    let is_firm = |finding: &Finding| finding.grade != Grade::Suspected;
     let settled = findings.iter().any(is_firm);
     let usual = case.error.as_deref().map(diagnosis::log::suspects).unwrap_or_default();
     let said = &case.said.findings;
@@ -89,13 +89,18 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
         findings.extend(environment(case, &firm, &usual));
         findings.extend(firm);
         if !findings.iter().any(is_firm) {
-            findings
-                .extend(open.into_iter().chain(usual).map(|suspect| with_next_step(case, suspect)));
+            let mut suspects: Vec<Finding> = open
+                .into_iter()
+                .chain(usual)
+                .map(|suspect| with_next_step(case, suspect))
+                .collect();
+            suspects.sort_by_key(|suspect| standing(case, suspect.cause));
+            findings.extend(suspects);
         }
     }
     findings.sort_by_key(|finding| !is_firm(finding));
-    let mut seen = Vec::new();
-    findings.retain(|finding| !seen.contains(&finding.cause) && (seen.push(finding.cause), true).1);
+    let mut seen = std::collections::HashSet::new();
+    findings.retain(|finding| seen.insert(finding.cause));
     findings.truncate(MOST_FINDINGS);
     findings
 }
@@ -122,11 +127,25 @@ fn environment(case: &Case<'_>, said: &[Finding], usual: &[Finding]) -> Vec<Find
     diagnosis::environment::of_run(loaded).into_iter().filter(relevant).map(weigh).collect()
 }
 
+/// What a recording adds to the order of suspects that a bare error has.
+fn standing(case: &Case<'_>, cause: Cause) -> i32 {
+    let process = case.view.process;
+    let watched = case.run.gpus.unavailable.is_none() && case.run.gpus.xids_unwatched.is_empty();
+    match cause {
+        // Current GPUs have other names for bad addresses, which leaves a trap.
+        Cause::DeviceAssert if case.code() == Some(LAUNCH_FAILURE) => -1,
+        Cause::Hardware if watched => 1,
+        Cause::StreamRace if matches!(case.what, What::Fatal(_)) && process.streams_used < 2 => 2,
+        _ => 0,
+    }
+}
+
 /// Advice written for a bare log would send the user back to the command that they have just run.
 fn with_next_step(case: &Case<'_>, suspect: Finding) -> Finding {
     let settings = &case.run.manifest.settings;
     let next = match suspect.cause {
-        _ if !matches!(case.what, What::Fatal(_)) => return suspect,
+        _ if !matches!(case.what, What::Fatal(_)) && suspect.next.contains("gpudiag run -- CMD") => "check the arguments at that line; `gpudiag env-report` rules out the installation".to_owned(),
+_ if !matches!(case.what, What::Fatal(_)) => return suspect,
         Cause::Hardware | Cause::WatchdogTimeout => return suspect,
         Cause::StreamRace => "rerun with `gpudiag run --mode sync`: if the fault goes away, streams are racing".to_owned(),
         _ if !settings.dump => "rerun with `gpudiag run --dump`, which shows the instruction, the thread and the address".to_owned(),

@@ -4,6 +4,7 @@ use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::view::stream_name;
 use crate::diagnosis::run::{parameters, running};
 use crate::evidence::run::work::{Action, Work};
+use crate::render::words::stream as stream_in_words;
 use crate::report::{Blame, Cause, Finding, Grade};
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
@@ -41,16 +42,16 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         Some((grade, stream, work, pointer))
     });
     let (grade, stream, writer, pointer) = shared.min_by_key(|&(grade, ..)| grade)?;
-    let (reader, other) = (view.name(victim.inner()), stream_name(stream));
+    let (reader, other) = (view.name(victim.inner()), stream_in_words(&stream_name(stream)));
     let summary = match grade {
         Grade::Suspected => {
-            format!("{reader} may have used a buffer before stream {other} had finished with it")
+            format!("{reader} may have used a buffer before {other} had finished with it")
         }
-        _ => format!("{reader} used a buffer that stream {other} had not yet filled"),
+        _ => format!("{reader} used a buffer that {other} had not yet filled"),
     };
     let next = format!(
-        "make stream {} wait for stream {other} first (wait_stream, or an event); `gpudiag run --mode sync` should then agree with a plain run",
-        stream_name(victim.stream)
+        "make {} wait for {other} first, with wait_stream or an event",
+        stream_in_words(&stream_name(victim.stream))
     );
     let evidence = format!(
         "{} is {:#x}, which {} was given earlier and had not finished with; no wait lies between the two",

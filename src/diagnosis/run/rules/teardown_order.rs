@@ -2,9 +2,8 @@
 
 use super::bad_parameter::crashed_in;
 use crate::diagnosis::run::incident::{Case, What};
+use crate::diagnosis::run::view::is_exiting;
 use crate::report::{Blame, Cause, Finding, Grade};
-
-const EXITING: [&str; 4] = ["exit", "__run_exit_handlers", "__cxa_finalize", "_dl_fini"];
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     let call = case.failure().map(|failure| &failure.call).or(case
@@ -14,10 +13,7 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         .as_ref()
         .map(|crash| &crash.call));
     let stack = call.map(|call| case.view.stack(call)).unwrap_or_default();
-    let exiting = stack.iter().any(|frame| {
-        frame.library.is_some()
-            && frame.function.as_deref().is_some_and(|name| EXITING.contains(&name))
-    });
+    let exiting = stack.iter().any(is_exiting);
     let (grade, evidence) = match (case.family(), &case.what) {
         ("cudaErrorCudartUnloading", _) if exiting => (Grade::Observed, "CUDA said that it was shutting down, and the stack runs through the process's exit handlers".to_owned()),
         ("cudaErrorCudartUnloading", _) => (Grade::Inferred, "CUDA said that it was shutting down".to_owned()),
