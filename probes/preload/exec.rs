@@ -63,8 +63,10 @@ fn inspect(function: usize, program: *const c_char, mut variables: Strings) -> O
     };
     let privileged =
         mode & libc::S_IFMT == libc::S_IFREG && mode & (libc::S_ISUID | libc::S_ISGID) != 0;
-    if privileged || !preloaded || !reachable {
-        super::leave_note(note::ESCAPED, loader::file_name(program));
+    // Python starts ldconfig with a bare environment whenever it looks for a library.
+    let name = loader::file_name(program);
+    if (privileged || !preloaded || !reachable) && name != b"ldconfig" {
+        super::leave_note(note::ESCAPED, name);
     }
     real
 }

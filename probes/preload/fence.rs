@@ -11,8 +11,7 @@ use super::recorder::{Mode, Recorder};
 use super::streams::Streams;
 use crate::evidence::calls::StreamKind;
 
-/// With fewer hardware queues than this, a side stream would take one that the program needs.
-const QUEUES_FOR_SIDE_STREAM: u32 = 4;
+const DEFAULT_QUEUES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -32,11 +31,9 @@ pub enum Fence {
     Side { address: u64, side: Handle, event: Handle, record: bool },
 }
 
-pub fn has_spare_queue() -> bool {
-    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS")
-        .ok()
-        .and_then(|text| text.trim().parse::<u32>().ok());
-    queues.is_none_or(|queues| queues >= QUEUES_FOR_SIDE_STREAM)
+pub fn hardware_queues() -> usize {
+    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
+    queues.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_QUEUES)
 }
 
 /// Decides on the breadcrumb for work `number`, whose caller has the stream to itself.
@@ -54,6 +51,8 @@ pub fn plan(
     if recorder.mode != Mode::Record && event_will_do && stream.is_idle() {
         return None;
     }
+    // A side stream that shared a queue could be held up by another stream, or hold that up.
+    let spare_queue = context.active + 1 < recorder.queues;
     let (page, crumbs) = (context.page?, context.crumbs.as_mut()?);
     let cell = crumbs.address + 16 * u64::from(slot.index);
     let page = &recorder.shared.header().pages[usize::from(page)];
@@ -61,7 +60,7 @@ pub fn plan(
     let (side_slot, side_number) = crumbs.side_last;
     let fence = if keeping_up && need != Need::FromTheSide {
         Fence::Inline { address: cell + 8 }
-    } else if recorder.spare_queue
+    } else if spare_queue
         && (crumbs.side_owner == id || page.side_reached(side_slot.into()) >= side_number)
     {
         (crumbs.side_owner, crumbs.side_last) = (id, (slot.index, number));

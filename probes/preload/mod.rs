@@ -37,6 +37,10 @@ use std::ffi::{CStr, c_void};
 
 use crate::wire::{self, note};
 
+const LARGEST_NOTES: u64 = 1 << 20;
+/// Room for the notes that other processes may be writing at the same moment.
+const NOTE_MARGIN: u64 = 16 << 10;
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
@@ -83,7 +87,12 @@ fn leave_note(kind: &str, text: &[u8]) {
     unsafe {
         let file = libc::open(CStr::as_ptr(path), flags);
         if file >= 0 {
-            if libc::lseek(file, 0, libc::SEEK_END) < 1 << 20 {
+            // Writing past the limit on file sizes would kill the process.
+            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
+            if (libc::lseek(file, 0, libc::SEEK_END) as u64).saturating_add(NOTE_MARGIN)
+                < limit.rlim_cur.min(LARGEST_NOTES)
+            {
                 libc::writev(file, parts.as_ptr(), 4);
             }
             libc::close(file);

@@ -43,7 +43,8 @@ pub struct Recorder {
     pub captures: Gate,
     /// Closed while a context is being destroyed.
     pub teardowns: Gate,
-    pub spare_queue: bool,
+    /// How many hardware queues a context's streams share.
+    pub queues: usize,
     /// The driver has been initialised.
     pub greeted: AtomicBool,
     pub logs: Logs,
@@ -99,7 +100,7 @@ impl Recorder {
             reasons: Mutex::default(),
             captures: Gate::new(),
             teardowns: Gate::new(),
-            spare_queue: super::fence::has_spare_queue(),
+            queues: super::fence::hardware_queues(),
             greeted: AtomicBool::new(false),
             logs: Logs::default(),
             state: Mutex::new(state),
@@ -139,7 +140,7 @@ impl State {
         let backward = python
             .as_mut()
             .filter(|_| runs_backward)
-            .map_or(0, |python| python.of_backward_caller(log, call.thread, time));
+            .map_or(0, |python| python.of_backward_caller(log));
         let call = Call {
             api: &call.hook.name,
             tick: log.tick(),

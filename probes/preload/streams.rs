@@ -8,6 +8,8 @@ use crate::evidence::calls::{Device, StreamKind};
 use crate::wire::event::{self, Event};
 use crate::wire::shared::{Header, PAGES, Page, SLOTS};
 
+/// Microseconds after its last call, which may have been a wait that is still pending.
+const ACTIVE_FOR: u64 = 1_000_000;
 const STREAM_LIMIT: usize = PAGES * SLOTS + 4096;
 
 pub struct Context {
@@ -21,6 +23,8 @@ pub struct Context {
     pub poisoned: bool,
     /// How many of its streams take part in the legacy stream's implicit waits.
     pub entangled: u32,
+    /// At least as many as it has active streams.
+    pub active: usize,
     pub slots_made: u16,
 }
 
@@ -70,6 +74,11 @@ pub struct Stream {
 impl Stream {
     pub fn is_idle(&self) -> bool {
         self.finished > self.last_work
+    }
+
+    /// Whether it may be holding a hardware queue.
+    pub fn is_active(&self, now: u64) -> bool {
+        !self.is_idle() || self.entered > 0 && now - self.entered < ACTIVE_FOR
     }
 
     /// The event whose firing would be news.
@@ -130,6 +139,7 @@ impl Streams {
             crumbs: None,
             poisoned: false,
             entangled: 0,
+            active: 0,
             slots_made: 0,
         });
         id
@@ -186,6 +196,16 @@ impl Streams {
         stream.covered = 0;
         stream.last_fences = [0; 2];
         stream.slot.take()
+    }
+
+    pub fn count_active(&mut self, now: u64) {
+        for context in &mut self.contexts {
+            context.active = self
+                .by_id
+                .values()
+                .filter(|stream| stream.context == context.id && stream.is_active(now))
+                .count();
+        }
     }
 
     pub fn describe(&mut self, id: u64) -> Option<event::Stream> {

@@ -16,8 +16,6 @@ pub struct Thread {
     pub has_reason: Cell<bool>,
     /// Whether PyTorch runs backward passes here. Unknown until the first recorded call.
     pub runs_backward: Cell<Option<bool>>,
-    /// When the last recorded work of this thread was submitted.
-    pub last_active: Cell<u64>,
 }
 
 thread_local! {
@@ -29,7 +27,7 @@ thread_local! {
             library_depth: Cell::new(0),
             has_reason: Cell::new(false),
             runs_backward: Cell::new(None),
-            last_active: Cell::new(0),
+
         }
     };
 }

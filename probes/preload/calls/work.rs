@@ -77,13 +77,15 @@ pub fn begin(
     let state = &mut *guard;
     let (stamp, frameworks) = state.stamp(call, now);
     let stream = id.ok().and_then(|id| state.streams.describe(id));
-    let alone =
-        stream.and_then(|stream| state.streams.by_id.get_mut(&stream.id)).is_some_and(|stream| {
+    let alone = stream.and_then(|stream| state.streams.stream_and_context(stream.id)).is_some_and(
+        |(stream, context)| {
+            context.active += usize::from(!stream.is_active(now));
             stream.callers += 1;
             stream.crowded = stream.callers > 1;
             stream.entered = if stream.crowded { stream.entered } else { now };
             !stream.crowded
-        });
+        },
+    );
     let early = launch.as_ref().is_some_and(|launch| launch.early);
     let need = match task {
         Task::Allocate | Task::Free => Need::Never,
@@ -99,10 +101,10 @@ pub fn begin(
     if let (Some(launch), Some(Fence::Inline { .. })) = (&mut launch, &fence) {
         launch.early = false;
     }
-    let poll = usable
-        .filter(|_| state.streams.by_id.len() > 1 && now - state.streams.last_poll > POLL_INTERVAL);
+    let poll = usable.filter(|_| now - state.streams.last_poll > POLL_INTERVAL);
     if poll.is_some() {
         state.streams.last_poll = now;
+        state.streams.count_active(now);
     }
     let launches = &recorder.shared.header().launches;
     let ordinal = if runs_code { launches.load(Relaxed) + 1 } else { 0 };
@@ -229,9 +231,7 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
     if let Some((id, context)) = stream.filter(|_| real_work && recorder.mode != Mode::Record) {
         note(call, driver, None, serial::wait(recorder, driver, id, context, submission.kernel));
     }
-    if call.thread.runs_backward.get() == Some(true) {
-        call.thread.last_active.set(wire::now());
-    }
+
     number
 }
 

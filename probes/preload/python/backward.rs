@@ -18,8 +18,6 @@ use crate::wire::event::Key;
 const THREADS: usize = 8;
 const FIRST_CHUNK: u64 = 16 << 10;
 const STATE_BYTES: u64 = 128;
-/// Two backward passes are never this close (in microseconds): Python runs between them.
-const SAME_PASS: u64 = 20;
 const WAITING_IN: [&str; 2] = ["torch/autograd/graph.py", "torch/autograd/__init__.py"];
 
 #[derive(Default)]
@@ -73,19 +71,19 @@ impl Callers {
     }
 
     /// The stack of the one thread that is in a backward pass. With two, there is no telling.
-    pub fn waiting(
-        &mut self,
-        python: &Interpreter,
-        log: &mut Log,
-        scratch: &mut Scratch,
-        idle: u64,
-    ) -> Key {
-        let fresh = self.answer == 0 || log.holds(self.answer);
-        if !std::mem::take(&mut self.stirred) && idle < SAME_PASS && fresh {
-            return self.answer;
-        }
+    pub fn waiting(&mut self, python: &Interpreter, log: &mut Log, scratch: &mut Scratch) -> Key {
         if python.is_finalizing() {
             return 0;
+        }
+        // Other threads may be running, and each look at one of those takes several system calls.
+        let still_waiting = |thread: &Sighting| {
+            thread.stack != 0
+                && thread.stack == self.answer
+                && log.holds(thread.stack)
+                && thread.is_unchanged()
+        };
+        if !std::mem::take(&mut self.stirred) && self.threads.iter().any(still_waiting) {
+            return self.answer;
         }
         for thread in &mut self.threads {
             if !thread.is_unchanged() || thread.stack != 0 && !log.holds(thread.stack) {

@@ -137,8 +137,7 @@ impl PythonStacks {
         key
     }
 
-    pub fn of_backward_caller(&mut self, log: &mut Log, thread: &Thread, now: u64) -> Key {
-        let idle = now.saturating_sub(thread.last_active.get());
-        self.callers.waiting(&self.interpreter, log, &mut self.scratch, idle)
+    pub fn of_backward_caller(&mut self, log: &mut Log) -> Key {
+        self.callers.waiting(&self.interpreter, log, &mut self.scratch)
     }
 }

@@ -46,7 +46,7 @@ fn elsewhere(run: &Run) -> Vec<String> {
 pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
     let manifest = &run.manifest;
     let mut unseen = [&run.damage[..], &manifest.unwatched, &manifest.gaps].concat();
-    if report.launches == Some(0) || !manifest.probe_loaded {
+    if report.outcome != Outcome::Fault || report.launches == Some(0) {
         unseen.extend(elsewhere(run));
     }
     for process in &run.processes {
