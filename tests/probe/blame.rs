@@ -181,7 +181,6 @@ fn handled_errors_are_not_blamed_for_a_later_failure() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_failed_record_proves_nothing_about_its_stream() {
     run("CUcontext other;
         CHECK(cuCtxCreate_v2(&other, 0, 0));

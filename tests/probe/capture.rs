@@ -117,7 +117,6 @@ fn a_capture_that_was_refused_is_not_open() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_capture_ends_with_its_context() {
     run(&format!(
         "CHECK(cuStreamBeginCapture_v2(apart(), CU_STREAM_CAPTURE_MODE_RELAXED));

@@ -24,7 +24,6 @@ fn work_in_another_context_is_no_candidate() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn an_error_in_a_context_without_work_blames_no_launch_elsewhere() {
     run("BUSY(NULL); gpu = open_gpu(1); fakePoison(NULL, 719); return finish();")
         .assert_nothing_blamed();
@@ -151,7 +150,6 @@ fn an_exec_that_drops_the_probe_is_not_called_clean() {
 
 /// Each child has to get through a first CUDA call, whatever the other threads were doing.
 #[test]
-#[ignore = "BUG"]
 fn a_fork_storm_hangs_no_child() {
     let run = run("static void churn(void) {
             CUfunction missing;
@@ -174,7 +172,6 @@ fn a_fork_storm_hangs_no_child() {
 
 /// glibc leaves the lock of `dl_iterate_phdr` held in the child of such a fork.
 #[test]
-#[ignore = "BUG"]
 fn a_fork_while_the_probe_reads_the_loaders_list_hangs_no_child() {
     let text = r#"#include <link.h>
         typedef int Visit(struct dl_phdr_info *, size_t, void *);

@@ -67,13 +67,11 @@ fn a_handler_that_aborts() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_handler_that_raises_the_signal_again() {
     assert_died(&with_handler("signal(number, SIG_DFL); raise(number);", WILD_WRITE), SIGSEGV);
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_handler_that_steps_aside() {
     assert_died(&with_handler("signal(number, SIG_DFL);", WILD_WRITE), SIGSEGV);
 }
@@ -114,13 +112,11 @@ fn a_fault_that_was_mended_is_not_blamed_for_a_later_failure() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_fault_that_was_jumped_out_of_is_not_blamed_for_a_later_failure() {
     assert_later_failure_is_not_blamed_on(JUMP);
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_fault_that_was_jumped_out_of_does_not_hide_a_later_abort() {
     let body = format!("{SURVIVE} NOOP(NULL);\nabort(); // culprit");
     assert_died(&with_handler(JUMP, &body), SIGABRT);
@@ -144,7 +140,6 @@ fn a_stack_overflow_keeps_its_status() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_fault_that_was_jumped_out_of_is_not_taken_for_a_later_one() {
     let handler = format!("static int times; if (!times++) {JUMP} signal(number, SIG_DFL);");
     let run = with_handler(&handler, &format!("{SURVIVE} NOOP(NULL);\n{WILD_WRITE}"));

@@ -33,7 +33,6 @@ fn writes_are_refused() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn events_are_refused() {
     assert_copes_without("cuEventCreate");
 }
@@ -52,7 +51,6 @@ fn sync_mode_works_without_shared_memory() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn sync_mode_works_without_writes() {
     let job = job_in("sync", THREE_LAUNCHES);
     job.env("FAKE_CUDA_FAIL", "cuStreamWriteValue64_v2:801").finish().assert_exact();

@@ -125,7 +125,6 @@ fn a_copy_that_waits_for_a_faulting_kernel_is_not_blamed() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_copy_to_the_host_that_has_returned_is_no_candidate() {
     run("CUdeviceptr memory;
         CUstream stream = apart();

@@ -84,7 +84,6 @@ fn with_no_driver_loaded_dlsym_finds_none() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn with_no_driver_loaded_rtld_next_finds_none() {
     assert_no_driver_through("RTLD_NEXT");
 }
@@ -159,7 +158,6 @@ fn a_plugin_that_takes_an_unloaded_ones_place_gets_its_own_lines() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_plugin_that_is_rebuilt_and_reloaded_gets_its_new_lines() {
     // gpudiag has long since opened the first file by the time that a real rebuild ends.
     assert_reload_is_followed(

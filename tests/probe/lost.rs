@@ -64,7 +64,6 @@ fn losing_a_running_launch_does_not_shift_the_blame_to_the_next() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn losing_the_record_of_unrecorded_work_does_not_shift_the_blame() {
     let late = "static CUresult late(const void *params) { fakeAwait(&go, 60000); return 700; }";
     let body = "CHECK(cuLaunchGrid(KERNEL(\"late\", late, 0), 1, 1));
@@ -74,7 +73,6 @@ fn losing_the_record_of_unrecorded_work_does_not_shift_the_blame() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_loss_does_not_hide_mps() {
     let text = while_stopped("lap(NULL); BUSY(NULL); fakePoison(NULL, 700); return finish();");
     job(&text).env("FAKE_CUDA_MPS", "1").finish().assert_nothing_blamed();
@@ -95,7 +93,6 @@ fn the_first_error_is_pinned_even_if_its_record_is_lost() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_second_error_does_not_take_the_place_of_a_lost_first() {
     let run = run(&while_stopped(
         "LAUNCH(gpu.fault, NULL, &(int){716});

@@ -62,7 +62,6 @@ fn calls_from_c() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn code_that_the_interpreter_has_specialised() {
     assert_stacks_match("hot");
 }
@@ -88,13 +87,11 @@ fn paths_and_names_that_are_not_ascii() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn freed_code_whose_address_is_reused() {
     assert_stacks_match("reused");
 }
 
 #[test]
-#[ignore = "BUG"]
 fn freed_code_whose_successor_differs_only_at_its_start() {
     assert_stacks_match("lookalikes");
 }
@@ -159,7 +156,6 @@ fn a_backward_thread_gets_the_line_that_waits_for_it() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn backward_passes_in_quick_succession_keep_their_own_lines() {
     assert_backward_site_is_found("");
 }

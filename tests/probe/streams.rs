@@ -125,7 +125,6 @@ fn a_busy_stream_keeps_its_slot() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_slot_that_changes_hands_does_not_end_its_old_streams_wait() {
     run(&format!(
         "CUevent event = new_event();
@@ -140,7 +139,6 @@ fn a_slot_that_changes_hands_does_not_end_its_old_streams_wait() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_slot_that_changes_hands_does_not_free_a_blocked_side_stream() {
     run("static void hold(void *unused) { fakeAwait(&never, 60000); }
         SCENE {
