@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod check;
+mod demo;
 mod env_report;
 mod explain;
 mod output;
@@ -42,6 +43,8 @@ enum Command {
     EnvReport(env_report::Args),
     /// Test whether this machine's GPUs, driver and libraries work
     Check(check::Args),
+    /// Diagnose a built-in faulty program, or with no GPU a real recording of it
+    Demo(demo::Args),
     /// Print the JSON Schema of the report
     Schema,
     #[cfg(has_probe)]
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::main(args),
         Command::EnvReport(args) => env_report::main(args),
         Command::Check(args) => check::main(args),
+        Command::Demo(args) => demo::main(&args),
         Command::Schema => output::print(&crate::render::schema()).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {

@@ -46,13 +46,6 @@ pub fn diagnose(log: &Log) -> Report {
     report
 }
 
-/// The causes that the text alone shows or implies, most likely first.
-pub fn findings(log: &Log) -> Vec<Finding> {
-    let mut findings = origin::origin(log).map(|origin| origin.findings).unwrap_or_default();
-    findings.retain(|finding| finding.grade != Grade::Suspected);
-    one_of_each(findings)
-}
-
 /// The usual causes of an error, each with the step that would decide.
 pub fn suspects(error_name: &str) -> Vec<Finding> {
     let causes =

@@ -42,6 +42,7 @@ pub fn read(path: &Path) -> Result<Dump> {
 }
 
 /// Reads a dump that is already in memory.
+#[cfg(any(test, fuzzing))]
 pub fn parse(bytes: &[u8]) -> Result<Dump> {
     extract(std::io::Cursor::new(bytes))
 }

@@ -98,6 +98,14 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
             findings.extend(suspects);
         }
     }
+    for issue in known_issues(case) {
+        match findings.iter().position(|finding| finding.cause == issue.cause) {
+            Some(at) if is_firm(&findings[at]) => {
+                findings[at].evidence.push(format!("{}; if so: {}", issue.summary, issue.next))
+            }
+            _ => findings.insert(0, issue),
+        }
+    }
     findings.sort_by_key(|finding| !is_firm(finding));
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.cause));
@@ -125,6 +133,28 @@ fn environment(case: &Case<'_>, said: &[Finding], usual: &[Finding]) -> Vec<Find
             || problem.cause == Cause::LibraryMismatch && bad_parameter::crashed_in(case).is_some()
     };
     diagnosis::environment::of_run(loaded).into_iter().filter(relevant).map(weigh).collect()
+}
+
+/// A recording knows the versions and the card, which a log seldom names.
+fn known_issues(case: &Case<'_>) -> Vec<Finding> {
+    let process = case.view.process;
+    let loaded = case.run.manifest.environment.iter();
+    let software = loaded.flat_map(|loaded| {
+        loaded
+            .frameworks
+            .iter()
+            .map(ToString::to_string)
+            .chain(loaded.libraries.iter().map(|pick| pick.library.to_string()))
+    });
+    let cards = process.devices.values().map(|device| device.name.clone());
+    let call = case.failure().map(|failure| failure.call.api.to_string());
+    let facts: Vec<String> = software
+        .chain(cards)
+        .chain(call)
+        .chain(case.error.clone())
+        .chain(case.run.manifest.command.first().cloned())
+        .collect();
+    diagnosis::log::known_issues(case.log, &facts.join("\n"))
 }
 
 /// What a recording adds to the order of suspects that a bare error has.
