@@ -14,6 +14,8 @@ use crate::wire::event::{Event, Key};
 use crate::wire::unwind::{Registers, Rule};
 
 const DEEPEST: usize = 160;
+const WALKS_LIMIT: usize = 7000;
+const WALKED_FRAMES_LIMIT: usize = 150_000;
 
 /// What is known of one return address.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +43,19 @@ struct Module {
     is_probe: bool,
 }
 
+/// A stack that was unwound before. Finding its return addresses where they were is several times
+/// quicker than looking each one up again, in tables that the program has pushed out of the cache.
+#[derive(Default)]
+struct Walk {
+    key: Key,
+    frameworks: Frameworks,
+    /// Where each return address lay, and what it was.
+    returns: Vec<(u64, u64)>,
+}
+
 pub struct NativeStacks {
+    walks: FxHashMap<Key, Walk>,
+    walked_frames: usize,
     sites: FxHashMap<u64, Site>,
     modules: Vec<Module>,
     frames: Vec<(u16, u64)>,
@@ -53,22 +67,28 @@ pub struct NativeStacks {
 
 impl NativeStacks {
     pub fn new(evaluator: Option<u64>) -> Self {
-        let (sites, modules, frames) = Default::default();
-        Self { sites, modules, frames, evaluator, unloads: 0, loads: 0 }
+        let (sites, modules, frames, walks) = Default::default();
+        Self { sites, modules, frames, walks, walked_frames: 0, evaluator, unloads: 0, loads: 0 }
     }
 
+    /// `hint` is anything that tends to go with one stack, such as the kernel being launched.
     pub fn capture(
         &mut self,
         log: &mut Log,
         start: Registers,
         thread: &Thread,
         in_python: bool,
+        hint: u64,
     ) -> (Key, Frameworks) {
         let unloads = loader::UNLOADS.load(Relaxed);
-        if unloads != self.unloads || self.sites.len() + DEEPEST >= CACHE_LIMIT {
+        if unloads != self.unloads
+            || self.sites.len() + DEEPEST >= CACHE_LIMIT
+            || self.walked_frames > WALKED_FRAMES_LIMIT
+        {
             self.sites.clear();
             self.modules.clear();
-            self.unloads = unloads;
+            self.walks.clear();
+            (self.unloads, self.walked_frames) = (unloads, 0);
         }
         let stack = thread.stack_above(start.sp);
         let read = |address: u64| {
@@ -76,24 +96,41 @@ impl NativeStacks {
             // SAFETY: the word lies in this thread's stack, above its stack pointer.
             inside.then(|| unsafe { (address as *const u64).read_unaligned() })
         };
-        let (mut key, mut frameworks, mut next) =
-            (mix(1, unloads), Frameworks::default(), Some(start));
+        let place = mix(mix(start.pc ^ u64::from(in_python), start.sp), hint);
+        if let Some(walk) = self.walks.get(&place)
+            && walk.returns.iter().all(|&(slot, address)| read(slot) == Some(address))
+            && log.holds(walk.key)
+        {
+            return (walk.key, walk.frameworks);
+        }
+
+        let mut walk = self.walks.remove(&place).unwrap_or_default();
+        self.walked_frames -= walk.returns.capacity();
+        (walk.key, walk.frameworks) = (mix(1, unloads), Frameworks::default());
+        walk.returns.clear();
         self.frames.clear();
+        let mut next = Some(start);
         while let Some(now) = next.filter(|_| self.frames.len() < DEEPEST) {
             let site = self.sites.get(&now.pc).copied().unwrap_or_else(|| self.learn(now.pc));
             if site.in_evaluator && in_python {
                 break;
             }
             self.frames.push((site.module, now.pc));
-            key = mix(key, now.pc);
-            frameworks.torch |= site.frameworks.torch;
-            frameworks.xla |= site.frameworks.xla;
+            walk.key = mix(walk.key, now.pc);
+            walk.frameworks.torch |= site.frameworks.torch;
+            walk.frameworks.xla |= site.frameworks.xla;
             next = site.rule.and_then(|rule| rule.step(now, read));
+            walk.returns.extend(next.map(|caller| (caller.sp - 8, caller.pc)));
         }
-        if log.needs(key) {
-            self.define(log, key);
+        let found = (walk.key, walk.frameworks);
+        if log.needs(walk.key) {
+            self.define(log, walk.key);
         }
-        (key, frameworks)
+        if self.walks.len() < WALKS_LIMIT {
+            self.walked_frames += walk.returns.capacity();
+            self.walks.insert(place, walk);
+        }
+        found
     }
 
     #[cold]

@@ -130,8 +130,13 @@ impl State {
     pub fn stamp(&mut self, call: &Invocation<'_>, time: u64) -> (Call<'static>, Frameworks) {
         let Self { log, native, python, .. } = self;
         let own = python.as_mut().map_or(0, |python| python.of_this_thread(log, call.thread));
-        let (native, frameworks) =
-            native.capture(log, call.arguments.frame.caller(), call.thread, own != 0);
+        let (native, frameworks) = native.capture(
+            log,
+            call.arguments.frame.caller(),
+            call.thread,
+            own != 0,
+            own ^ call.subject(),
+        );
         let known =
             call.thread.runs_backward.get().unwrap_or_else(|| call.thread.is_named(b"pt_autograd"));
         // Older versions of PyTorch do not name these threads.
@@ -159,7 +164,7 @@ impl State {
     }
 
     pub fn note_exit(&mut self, here: Registers, thread: &Thread) {
-        let (native, _) = self.native.capture(&mut self.log, here, thread, false);
+        let (native, _) = self.native.capture(&mut self.log, here, thread, false, 0);
         self.list_libraries();
         self.log.write(&Event::Exiting { native });
     }

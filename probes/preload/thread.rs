@@ -45,6 +45,12 @@ impl Thread {
         self.id.get()
     }
 
+    /// What was logged before a call is no reason for it, unless a library call spans both.
+    #[inline]
+    pub fn start_call(&self) {
+        self.has_reason.set(self.has_reason.get() && self.library_depth.get() > 0);
+    }
+
     pub fn forget_id(&self) {
         self.id.set(0);
     }

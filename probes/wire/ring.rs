@@ -7,6 +7,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
+/// In words.
+const FETCH_AHEAD: u64 = 128;
+
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Cursors {
@@ -65,7 +68,18 @@ impl Ring<'_> {
             self.word(head + size - 1).store(last, Relaxed);
         }
         self.cursors.head.store(head + size, Release);
+        self.fetch_ahead(head + size, size);
         true
+    }
+
+    /// The ring is far larger than the cache, so each record would otherwise wait for memory.
+    #[allow(unsafe_code)]
+    fn fetch_ahead(&self, head: u64, words: u64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        for at in (head + FETCH_AHEAD - words.min(FETCH_AHEAD)..head + FETCH_AHEAD).step_by(8) {
+            // SAFETY: a prefetch has no effect that a program can see.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(self.word(at).as_ptr().cast()) };
+        }
     }
 
     /// Copies the record at `position` into `record` and moves on, but never past `head`.

@@ -35,6 +35,14 @@ pub struct Rule {
     saved_bp: i16,
 }
 
+/// gimli's own storage takes 30 KiB of stack to set up, which the program's thread may not have.
+struct Small;
+
+impl gimli::UnwindContextStorage<usize> for Small {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 20];
+    type Stack = [gimli::UnwindTableRow<usize, Self>; 3];
+}
+
 /// A module's unwind tables: `bytes` is the segment that holds them, loaded at `address`.
 pub struct Tables<'a> {
     pub bytes: &'a [u8],
@@ -53,7 +61,7 @@ impl Tables<'_> {
         let (frames, bases) = (EhFrame::new(from(start)?, LittleEndian), bases.set_eh_frame(start));
         let entry =
             index.table()?.fde_for_address(&frames, &bases, pc, EhFrame::cie_from_offset).ok()?;
-        let mut context = UnwindContext::new();
+        let mut context = UnwindContext::<usize, Small>::new_in();
         let row = entry.unwind_info_for_address(&frames, &bases, &mut context, pc).ok()?;
         if row.register(X86_64::RA) != Some(RegisterRule::Offset(-8)) {
             return None;

@@ -224,7 +224,6 @@ fn assert_text_is_matched_to_a_template_in_a_namespace() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn assert_text_is_matched_to_a_kernel_in_an_unnamed_namespace() {
     for namespace in ["<unnamed>", "(anonymous namespace)"] {
         assert_is_matched(

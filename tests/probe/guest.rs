@@ -226,7 +226,6 @@ fn launches_while_a_thread_or_the_process_exits_are_seen() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_thread_with_a_small_stack_can_make_the_first_call() {
     run("static void *first(void *unused) { gpu = open_gpu(0); NOOP(NULL); CHECK(finish()); return NULL; }
         int main(void) {

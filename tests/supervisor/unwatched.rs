@@ -47,7 +47,6 @@ fn a_job_started_with_its_variables_cleared() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_job_that_escapes_after_another_was_watched() {
     let scratch = Scratch::new();
     scratch.sh("run sh -c './job work; env -u LD_PRELOAD ./job fault'").exits(0);
@@ -91,7 +90,6 @@ fn a_file_size_limit_too_low_for_the_probe() {
 }
 
 #[test]
-#[ignore = "BUG"]
 fn a_file_size_limit_of_zero() {
     run_within_file_size(0, "run true 2>/dev/null;");
 }

@@ -18,7 +18,7 @@ use super::driver::{self, Driver, Handle, LEGACY_STREAM, NOT_READY, PER_THREAD_S
 use super::entry::{Arguments, Frame};
 use super::hook::Hook;
 use super::recorder::Recorder;
-use super::roles::Role;
+use super::roles::{Role, Task};
 use super::thread::{self, Errno, Thread};
 use super::{attach, contexts, crash, lookup, peek};
 use crate::evidence::calls::Library;
@@ -39,6 +39,15 @@ impl Invocation<'_> {
             0 if self.hook.per_thread => PER_THREAD_STREAM,
             0 => LEGACY_STREAM,
             _ => handle,
+        }
+    }
+
+    /// The kernel, for a launch.
+    pub fn subject(&self) -> Handle {
+        match self.hook.role {
+            Role::Work(Task::Launch | Task::LaunchCooperative, _) => self.arguments.word(0),
+            Role::Work(Task::LaunchEx, _) => self.arguments.word(1),
+            _ => 0,
         }
     }
 
@@ -69,6 +78,21 @@ pub fn dispatch(hook: &'static Hook, frame: &Frame) -> u64 {
             let result = with_flag(&thread.busy, true, || arguments.forward(hook.real));
             if result as u32 == 0 {
                 as_guest(thread, || lookup::wrap_result(hook, arguments));
+            }
+            return result;
+        }
+        // The runtime makes several of these for each launch, and they matter only if they fail.
+        if let (Role::Plain, Some(recorder)) = (hook.role, attach::current()) {
+            thread.start_call();
+            let result = with_flag(&thread.busy, true, || arguments.forward(hook.real));
+            if result as u32 != 0 {
+                as_guest(thread, || {
+                    finish(
+                        &Invocation { recorder, hook, arguments, thread },
+                        Pending::Nothing,
+                        result as u32,
+                    )
+                });
             }
             return result;
         }
@@ -112,9 +136,7 @@ fn as_guest<T>(thread: &Thread, action: impl FnOnce() -> T) -> Option<T> {
 
 fn begin(call: &Invocation<'_>) -> Pending {
     crash::forget_if_survived(call.recorder);
-    if call.thread.library_depth.get() == 0 {
-        call.thread.has_reason.set(false);
-    }
+    call.thread.start_call();
     if let Role::Library(role) = call.hook.role {
         library::begin(call, role);
         return Pending::Nothing;

@@ -84,7 +84,9 @@ pub fn is_function_of(view: View<'_>, work: &Work, assert: &DeviceAssert) -> boo
     };
     let short = names::kernel(&kernel.name);
     let bare = short.split('<').next().unwrap_or_default();
-    let signature = assert.function.split(['(', '<']).next().unwrap_or_default();
+    let function =
+        assert.function.replace("<unnamed>::", "").replace("(anonymous namespace)::", "");
+    let signature = function.split(['(', '<']).next().unwrap_or_default();
     signature.rsplit([' ', ':']).next() == Some(bare)
 }
 

@@ -114,6 +114,20 @@ static void dependent() {
   printf("dependent %s: %s\n", way.c_str(), timeouts ? "serial" : "overlapped");
 }
 
+// How many launches can wait behind a long kernel before the next one blocks the host?
+static void capacity() {
+  cudaDeviceSynchronize();
+  busy<<<1, 1>>>(300'000'000);
+  int launches = 0;
+  for (double start = microseconds(); microseconds() - start < 250'000; launches++) {
+    crumb(0, launches);
+    tiny<<<1, 1>>>();
+    if (way != "none") cuEventRecord(event, 0);
+  }
+  cudaDeviceSynchronize();
+  printf("capacity %s: %d launches\n", way.c_str(), launches - 1);
+}
+
 static void cost() {
   for (int ns : {0, 20'000}) {
     std::vector<double> host, total;
@@ -152,5 +166,6 @@ int main(int argc, char** argv) {
     if (experiment == "block") block(false, atoi(argv[3])), block(true, atoi(argv[3]));
     if (experiment == "dependent") dependent();
     if (experiment == "cost") cost();
+    if (experiment == "capacity") capacity();
   }
 }

@@ -7,6 +7,7 @@ export CUDA_MODULE_LOADING=EAGER
 ways=none,event,inline,side,urgent
 "$program" cost $ways
 "$program" dependent $ways
+"$program" capacity $ways
 for connections in 8 1; do
   echo "CUDA_DEVICE_MAX_CONNECTIONS=$connections"
   export CUDA_DEVICE_MAX_CONNECTIONS=$connections
