@@ -14,6 +14,8 @@ mod codes;
 mod diagnosis;
 #[cfg(feature = "cli")]
 mod evidence;
+#[cfg(all(feature = "cli", has_probe))]
+mod experiment;
 #[cfg(all(feature = "cli", fuzzing))]
 pub mod fuzzing;
 #[cfg(feature = "cli")]

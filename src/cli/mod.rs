@@ -1,11 +1,19 @@
 //! The command line: one file for each command.
 
+#[cfg(has_probe)]
+mod bisect;
 mod check;
 mod demo;
 mod env_report;
 mod explain;
+#[cfg(has_probe)]
+mod notebook;
 mod output;
+#[cfg(has_probe)]
+mod replay;
 mod report;
+#[cfg(has_probe)]
+mod repro;
 #[cfg(has_probe)]
 mod run;
 mod time;
@@ -35,6 +43,18 @@ enum Command {
     /// Run a command once and diagnose it
     #[cfg(has_probe)]
     Run(run::Args),
+    /// Rerun a failed command under experiments, until the culprit is known
+    #[cfg(has_probe)]
+    Bisect(bisect::Args),
+    /// Write a small reproducer, and prove that it fails in the same way
+    #[cfg(has_probe)]
+    Repro(repro::Args),
+    /// Launch a captured kernel again
+    #[cfg(has_probe)]
+    Replay(replay::Args),
+    /// Set up a Jupyter kernel that runs under gpudiag
+    #[cfg(has_probe)]
+    Notebook(notebook::Args),
     /// Analyse saved runs again
     Report(report::Args),
     /// Read saved logs or a GPU core dump, and say what went wrong first
@@ -64,6 +84,14 @@ pub fn main() -> ExitCode {
         Command::Run(args) => Ok(run::main(args)),
         #[cfg(has_probe)]
         Command::Keeper => keeper::main().map(|()| ExitCode::SUCCESS).map_err(Into::into),
+        #[cfg(has_probe)]
+        Command::Bisect(args) => bisect::main(args),
+        #[cfg(has_probe)]
+        Command::Repro(args) => repro::main(args),
+        #[cfg(has_probe)]
+        Command::Replay(args) => replay::main(args),
+        #[cfg(has_probe)]
+        Command::Notebook(args) => notebook::main(args),
         Command::Report(args) => report::main(&args),
         Command::Explain(args) => explain::main(args),
         Command::EnvReport(args) => env_report::main(args),

@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
+use crate::evidence::run::Run;
+use crate::redact::Redactor;
 use crate::render::{self, Format, Style};
 use crate::report::{Outcome, Report};
 
@@ -28,6 +30,20 @@ pub fn tell(text: &str) {
 
 pub fn complain(error: &anyhow::Error) {
     tell(&format!("gpudiag: {}", render::printable(&format!("{error:#}"))));
+}
+
+/// A report on these runs. Markdown is for pasting in public, so it loses names as well as secrets.
+pub fn shown(report: &Report, runs: &[Run], format: Format, style: Style) -> String {
+    let text = render::report(report, format, style);
+    if format != Format::Markdown {
+        return text;
+    }
+    let names = runs.iter().flat_map(|run| {
+        let variables = run.manifest.variables.iter();
+        let variables = variables.filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        variables.chain([("HOSTNAME".to_owned(), run.manifest.host.clone())])
+    });
+    Redactor::new(names).public(&Redactor::for_this_process().public(&text))
 }
 
 /// Prints a report for a command that judges, and gives that command's exit status.

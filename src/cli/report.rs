@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use super::output;
 use crate::diagnosis;
 use crate::evidence::run::{self, Run};
-use crate::redact::Redactor;
-use crate::render::{self, Format, Style};
+use crate::render::Format;
 use crate::report::{Outcome, Report};
 
 #[derive(clap::Args)]
@@ -44,11 +43,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             let gap = if reports.is_empty() { "" } else { "\n" };
             output::print(&format!("{gap}run {number} of {}:\n", folders.len()))?;
         }
-        let variables =
-            run.manifest.variables.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let theirs = Redactor::new(variables.chain([("HOSTNAME".to_owned(), run.manifest.host)]));
-        let text = shown(&report, args.format, output::stdout_style());
-        output::print(&if args.format == Format::Markdown { theirs.public(&text) } else { text })?;
+        output::print(&output::shown(&report, &[run], args.format, output::stdout_style()))?;
         reports.push(report);
     }
     // A run that ended well can still have leaked.
@@ -60,10 +55,4 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     let undecided = unreadable || reports.iter().any(|report| report.outcome == Outcome::Unknown);
     Ok(if undecided { ExitCode::from(super::COULD_NOT_TRY) } else { ExitCode::SUCCESS })
-}
-
-/// Markdown is for pasting in public, so it loses names as well as secrets.
-pub fn shown(report: &Report, format: Format, style: Style) -> String {
-    let text = render::report(report, format, style);
-    if format == Format::Markdown { Redactor::for_this_process().public(&text) } else { text }
 }

@@ -126,7 +126,7 @@ fn announce(
         true => warn(&format!("the diagnosis above stands: {}", report.summary)),
         false => output::tell(&format!(
             "{gap}{}",
-            super::report::shown(report, format, output::stderr_style())
+            output::shown(report, &[], format, output::stderr_style())
         )),
     }
     if let Some(path) = saved_in.filter(|_| format != Format::Json) {

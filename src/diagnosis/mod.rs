@@ -1,6 +1,7 @@
 //! Turns evidence into a report. Nothing here touches the machine.
 
 pub mod check;
+pub mod cluster;
 pub mod dump;
 pub mod environment;
 pub mod gpu;
@@ -8,3 +9,5 @@ pub mod log;
 pub mod names;
 pub mod own_code;
 pub mod run;
+#[cfg(has_probe)]
+pub mod trial;

@@ -4,6 +4,7 @@ pub mod check;
 pub mod environment;
 pub mod markdown;
 mod text;
+pub mod trials;
 pub mod words;
 
 use serde::Serialize;

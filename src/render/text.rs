@@ -1,6 +1,6 @@
 //! The report for a terminal: the answer first, on one screen.
 
-use super::words::{count, ordinal, stream};
+use super::words::{count, counted, ordinal, stream};
 use super::{Style, printable};
 use crate::report::{Certainty, Fault, Finding, Frame, Grade, Outcome, Report, Site, name_of};
 
@@ -42,6 +42,16 @@ pub fn render(report: &Report, style: Style) -> String {
             None => page.finding(finding),
         }
     }
+    if let Some(workaround) = &report.workaround {
+        let label = if workaround.only_hides { "hides it:" } else { "workaround:" };
+        let passes = counted(workaround.passes as u64, "rerun");
+        page.paragraph(
+            label,
+            GREEN,
+            &format!("{} ({}; {passes} passed with it)", workaround.change, workaround.name),
+        );
+    }
+    page.text += &super::trials::table(&report.trials);
     for note in &report.notes {
         page.paragraph("note:", BLUE, note);
     }

@@ -3,13 +3,17 @@
 //! A field keeps its name, type and meaning. Fields and enum values may be added, and what is
 //! unknown is null or absent. The comments here become the descriptions in the JSON Schema.
 
+mod cluster;
 mod fault;
 mod finding;
+mod trial;
 
+pub use cluster::*;
 pub use fault::{Certainty, Fault, Frame, Site};
 pub use finding::{Blame, Cause, Culprit, Finding, Grade};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use trial::*;
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -23,7 +27,12 @@ pub struct Report {
     /// Kernel and graph launches seen, in all processes.
     pub launches: Option<u64>,
     /// One object for each rerun.
-    pub trials: Vec<serde_json::Map<String, serde_json::Value>>,
+    pub trials: Vec<Trial>,
+    /// A change that was seen to make the failure go away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workaround: Option<Workaround>,
+    #[serde(flatten)]
+    pub cluster: Cluster,
     /// The first thing that went wrong, not its echoes.
     pub fault: Option<Fault>,
     /// Causes, most likely first.
@@ -55,6 +64,8 @@ impl Report {
             summary: summary.into(),
             launches: None,
             trials: Vec::new(),
+            workaround: None,
+            cluster: Cluster::default(),
             fault: None,
             findings: Vec::new(),
             notes: Vec::new(),

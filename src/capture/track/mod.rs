@@ -156,6 +156,11 @@ impl Tracker {
                     self.process.launches = launch;
                     self.ledger.saw_work();
                     (work.launch, work.repeat) = (Some(launch), self.count(&work));
+                    if let Some(kernel) =
+                        work.kernel().and_then(|launch| self.definitions.kernel(launch.kernel))
+                    {
+                        self.process.collectives.note(&kernel.name, &work);
+                    }
                 }
                 self.streams.submit(stream, work);
             }
@@ -295,8 +300,12 @@ impl Tracker {
     }
 
     fn collect_garbage(&mut self) {
-        let work =
-            self.streams.all_work().chain(self.graphs.all_nodes()).chain(self.failures.all_work());
+        let work = self
+            .streams
+            .all_work()
+            .chain(self.graphs.all_nodes())
+            .chain(self.failures.all_work())
+            .chain(self.process.collectives.all_work());
         let mut used: FxHashSet<Key> = work
             .flat_map(|work| {
                 work.call.stacks().into_iter().chain(work.kernel().map(|launch| launch.kernel))

@@ -1,14 +1,14 @@
 //! Diagnoses a run: finds the first thing that went wrong, places it, and asks each rule why.
 
-mod incident;
+pub mod incident;
 mod locate;
-mod parameters;
+pub mod parameters;
 mod remarks;
 mod rules;
-mod running;
+pub mod running;
 mod tensors;
 mod tie;
-mod view;
+pub mod view;
 
 use incident::{Case, What};
 

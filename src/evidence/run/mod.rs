@@ -1,5 +1,6 @@
 //! The run folder: everything that a diagnosis needs, and nothing that ties it to a machine.
 
+pub mod collectives;
 pub mod ledger;
 pub mod manifest;
 pub mod process;

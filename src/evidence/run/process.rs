@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::collectives::Collectives;
 use super::ledger::{Holder, Ledger};
 use super::work::{Graph, Stream, Work};
 use crate::evidence::calls::{Device, Library, Shape};
@@ -55,6 +56,7 @@ pub struct Process {
     /// The extract of its GPU core dump.
     pub dump: Option<Dump>,
     pub ledger: Ledger,
+    pub collectives: Collectives,
     /// Calls that submitted work which was not recorded and may be unfinished.
     pub unrecorded: Vec<String>,
     /// Records were lost at some time, so counts may be short.
@@ -164,7 +166,12 @@ impl Process {
         let unfinished = self.streams.iter().flat_map(|stream| &stream.unfinished);
         let nodes = self.graphs.iter().flat_map(|graph| graph.nodes.iter());
         let failed = self.failures.iter().filter_map(|failure| failure.work.as_ref());
-        unfinished.chain(nodes).chain(failed).chain(&self.finished).chain(&self.last_good)
+        unfinished
+            .chain(nodes)
+            .chain(failed)
+            .chain(&self.finished)
+            .chain(&self.last_good)
+            .chain(self.collectives.all_work())
     }
 
     /// Every call in the recording.

@@ -1,0 +1,10 @@
+//! `gpudiag bisect`
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("this build has no `bisect`")
+}

@@ -1,0 +1,1 @@
+//! Merges the ranks of a job, and compares jobs.

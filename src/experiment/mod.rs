@@ -1,0 +1,1 @@
+//! Loops that ask for more runs: `bisect` and `repro`.
