@@ -3,14 +3,25 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, process::Command};
 
+/// What the probe is built from.
+const SOURCES: [&str; 8] = [
+    "Cargo.lock",
+    "Cargo.toml",
+    "probes/calls",
+    "probes/preload",
+    "probes/wire",
+    "src/evidence/calls.rs",
+    "src/evidence/fatbin.rs",
+    "src/lib.rs",
+];
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
 fn main() {
-    for path in
-        ["build.rs", "probes", "Cargo.toml", "src/evidence/calls.rs", "src/evidence/fatbin.rs"]
-    {
-        println!("cargo::rerun-if-changed={path}");
-    }
+    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(has_probe)");
-    let variable = |name: &str| env::var(name).unwrap_or_default();
     let supported = variable("CARGO_CFG_TARGET_OS") == "linux"
         && variable("CARGO_CFG_TARGET_ARCH") == "x86_64"
         && variable("CARGO_CFG_TARGET_ENV") == "gnu";
@@ -20,12 +31,20 @@ fn main() {
     println!("cargo::rustc-cfg=has_probe");
     let out = PathBuf::from(variable("OUT_DIR"));
     write_exports(&out);
-    if env::var_os("CARGO_FEATURE_CLI").is_none() {
-        return;
+    if env::var_os("CARGO_FEATURE_CLI").is_some() {
+        build_probe(&out);
     }
+}
 
+fn build_probe(out: &Path) {
+    for path in SOURCES.iter().filter(|path| Path::new(path).exists()) {
+        println!("cargo::rerun-if-changed={path}");
+    }
     let target = variable("TARGET");
-    let folder = out.join("probe");
+    // Check, clippy, test and each change of dependencies get an OUT_DIR of their own. One folder
+    // beside them all saves building the probe from nothing for each.
+    let builds = out.ancestors().take(4).find(|folder| folder.ends_with("build"));
+    let folder = builds.unwrap_or(out).join("gpudiag-probe");
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .args(["rustc", "--lib", "--crate-type", "cdylib", "--profile", "probe"])
@@ -42,7 +61,9 @@ fn main() {
     }
     let status = cargo.status().expect("cargo could not be started to build the probe");
     assert!(status.success(), "the probe did not build: see the errors above");
-    let library = folder.join(target).join("probe/libgpudiag.so");
+    let library = out.join("libgpudiag.so");
+    fs::copy(folder.join(target).join("probe/libgpudiag.so"), &library)
+        .expect("the probe could not be copied into the build folder");
     println!("cargo::rustc-env=GPUDIAG_PROBE_FILE={}", library.display());
 }
 
