@@ -8,7 +8,7 @@ mod fault;
 mod finding;
 mod trial;
 
-pub use cluster::*;
+pub use cluster::{Cluster, Job, Rank, RankState, Repeat, Repeated};
 pub use fault::{Certainty, Fault, Frame, Site};
 pub use finding::{Blame, Cause, Culprit, Finding, Grade};
 use schemars::JsonSchema;
