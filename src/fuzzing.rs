@@ -26,7 +26,9 @@ pub fn run(bytes: &[u8]) {
         found.map(|(_, contents)| contents.to_vec()).ok_or(ErrorKind::NotFound.into())
     };
     if let Ok(run) = run::Run::read(file) {
-        show(&diagnosis::run::diagnose(&run));
+        let report = diagnosis::run::diagnose(&run);
+        show(&report);
+        render::shared(&report, &[run], Format::Html, &str::to_owned);
     }
 }
 
@@ -38,7 +40,7 @@ pub fn log(bytes: &[u8]) {
 }
 
 fn show(report: &Report) {
-    for format in [Format::Text, Format::Json, Format::Markdown] {
+    for format in [Format::Text, Format::Json, Format::Markdown, Format::Html] {
         render::report(report, format, Style::PLAIN);
     }
 }

@@ -185,9 +185,14 @@ impl Redactor {
 
     /// Learns from this process's variables, and from the system's own user and host names.
     pub fn for_this_process() -> Self {
+        Self::for_this_process_and([])
+    }
+
+    /// Learns from these variables too.
+    pub fn for_this_process_and(others: impl IntoIterator<Item = (String, String)>) -> Self {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        Self::new(variables.chain(system_identity()))
+        Self::new(variables.chain(system_identity()).chain(others))
     }
 
     /// Removes known secret values, and text that has the shape of a secret.

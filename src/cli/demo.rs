@@ -64,7 +64,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     } else {
         report.notes.push(origin);
     }
-    output::print(&output::shown(&report, &[], args.format, output::stdout_style()))?;
+    output::print(&output::shown(&report, &[run], args.format, output::stdout_style()))?;
     Ok(ExitCode::from(u8::from(!is_diagnosed(&report))))
 }
 

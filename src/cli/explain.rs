@@ -6,15 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
 
 use super::output;
 use crate::diagnosis;
 use crate::evidence::dump;
 use crate::evidence::log::{self, Log};
-use crate::redact::Redactor;
 use crate::render::{self, Format};
-use crate::report::Report;
 
 const SNIFFED: u64 = 4096;
 
@@ -44,10 +41,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         Some(path) if args.logs.len() == 1 => diagnosis::dump::diagnose(&dump::read(path)?),
         Some(path) => bail!("{} is a GPU core dump. Explain it on its own", name(path)),
     };
-    match args.format {
-        Format::Markdown => output::judge(&for_sharing(&report)?, args.format),
-        _ => output::judge(&report, args.format),
-    }
+    output::judge(&report, args.format)
 }
 
 /// Only a regular file is tried, because what is read from a pipe cannot be read again.
@@ -93,24 +87,4 @@ fn read(path: &Path) -> Result<Log> {
 
 fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
-}
-
-/// Redacts each text before it is wrapped, which could split a secret from the word that marks it.
-fn for_sharing(report: &Report) -> Result<Report> {
-    fn redact(value: &mut Value, redactor: &Redactor) {
-        match value {
-            Value::String(text) => *text = redactor.public(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| redact(item, redactor)),
-            Value::Object(fields) => {
-                // A host that is called "program" or "fault" must not break the report's own words.
-                const OWN_WORDS: [&str; 5] = ["outcome", "certainty", "cause", "grade", "blame"];
-                let texts = fields.iter_mut().filter(|(key, _)| !OWN_WORDS.contains(&key.as_str()));
-                texts.for_each(|(_, field)| redact(field, redactor));
-            }
-            _ => {}
-        }
-    }
-    let mut value = serde_json::to_value(report)?;
-    redact(&mut value, &Redactor::for_this_process());
-    Ok(serde_json::from_value(value)?)
 }

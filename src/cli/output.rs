@@ -1,5 +1,6 @@
 //! Everything that gpudiag itself writes to standard output and standard error.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -32,23 +33,32 @@ pub fn complain(error: &anyhow::Error) {
     tell(&format!("gpudiag: {}", render::printable(&format!("{error:#}"))));
 }
 
-/// A report on these runs. Markdown is for pasting in public, so it loses names as well as secrets.
+/// A report on these runs. HTML is for passing on, so it loses secrets. Markdown is for pasting in
+/// public, so it loses names as well.
 pub fn shown(report: &Report, runs: &[Run], format: Format, style: Style) -> String {
-    let text = render::report(report, format, style);
-    if format != Format::Markdown {
-        return text;
-    }
+    let remove = match format {
+        Format::Text | Format::Json => return render::report(report, format, style),
+        Format::Html => Redactor::secrets,
+        Format::Markdown => Redactor::public,
+    };
+    let redactor = redactor(runs);
+    render::shared(report, runs, format, &|text| remove(&redactor, text))
+}
+
+/// Knows the secrets and names of this process, and the names in these runs.
+pub fn redactor(runs: &[Run]) -> Redactor {
     let names = runs.iter().flat_map(|run| {
         let variables = run.manifest.variables.iter();
         let variables = variables.filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         variables.chain([("HOSTNAME".to_owned(), run.manifest.host.clone())])
     });
-    Redactor::new(names).public(&Redactor::for_this_process().public(&text))
+    // The ranks of a job repeat each other's variables.
+    Redactor::for_this_process_and(names.collect::<BTreeSet<_>>())
 }
 
 /// Prints a report for a command that judges, and gives that command's exit status.
 pub fn judge(report: &Report, format: Format) -> Result<ExitCode> {
-    print(&render::report(report, format, stdout_style()))?;
+    print(&shown(report, &[], format, stdout_style()))?;
     Ok(verdict(report))
 }
 

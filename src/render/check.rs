@@ -4,7 +4,7 @@ use serde::Serialize;
 use tabled::builder::Builder;
 use tabled::settings::Padding;
 
-use super::{Format, Style, markdown, printable, text};
+use super::{Format, Style, html, markdown, printable, text};
 use crate::diagnosis::check::{index, label, status};
 use crate::evidence::check::{Checkup, Test, Tested, Verdict};
 use crate::report::{Report, name_of};
@@ -54,6 +54,7 @@ pub fn render(report: &Report, checkup: &Checkup, format: Format, style: Style) 
     match format {
         Format::Json => super::json(&document(report, checkup)),
         Format::Text => page(report, checkup, style),
+        Format::Html => html::with_tables(report, tables(checkup, Style::PLAIN).trim_start()),
         Format::Markdown => {
             let body = markdown::fenced(&page(report, checkup, Style::PLAIN));
             format!("### gpudiag check: {}\n\n{body}", name_of(report.outcome))
@@ -96,7 +97,11 @@ fn rows(gpu: &Tested) -> Vec<Row> {
 }
 
 fn page(report: &Report, checkup: &Checkup, style: Style) -> String {
-    let mut page = text::render(report, style);
+    text::render(report, style) + &tables(checkup, style)
+}
+
+fn tables(checkup: &Checkup, style: Style) -> String {
+    let mut page = String::new();
     let driver = driver_version(checkup).map(|v| format!(", driver {v}")).unwrap_or_default();
     for gpu in checkup.gpus.iter().flatten() {
         let title = format!("{} at {}{driver}", label(checkup, &gpu.card), gpu.card.pci_bus_id);

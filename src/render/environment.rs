@@ -5,12 +5,12 @@ mod libraries;
 mod system;
 
 use serde::Serialize;
-use serde_json::Value;
 use tabled::builder::Builder;
 use tabled::settings::{Padding, Style as Borders};
 
 use super::markdown::fenced;
-use super::{Format, Style, printable};
+use super::redacted::each_text;
+use super::{Format, Redact, Style, html, printable, redacted};
 use crate::evidence::environment::Environment;
 use crate::report::{Grade, Outcome, Report, name_of};
 
@@ -29,7 +29,6 @@ const OWN_WORDS: [&str; 11] = [
     "compute_mode",
 ];
 
-type Redact<'a> = &'a dyn Fn(&str) -> String;
 type Row = Vec<String>;
 
 /// A titled table.
@@ -89,6 +88,10 @@ pub fn render(
         let chosen = sections.iter().filter(|section| section.detail == detail);
         chosen.map(|section| section.lines(redact)).collect::<Vec<_>>().join("\n")
     };
+    if format == Format::Html {
+        let tables = [lines(false), lines(true)].join("\n");
+        return html::with_tables(&redacted(report, redact), &tables);
+    }
     if format == Format::Text {
         let parts = [verdict(report, style, redact), lines(false), lines(true)];
         return parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
@@ -149,19 +152,12 @@ fn json(report: &Report, environment: &Environment, redact: Redact) -> String {
         report: &'a Report,
         environment: &'a Environment,
     }
-    fn clean(value: &mut Value, redact: Redact) {
-        match value {
-            Value::String(text) => *text = redact(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| clean(item, redact)),
-            Value::Object(fields) => fields
-                .iter_mut()
-                .filter(|(name, _)| !OWN_WORDS.contains(&name.as_str()))
-                .for_each(|(_, field)| clean(field, redact)),
-            _ => {}
-        }
-    }
     let document = serde_json::to_value(Document { report, environment });
     let mut document = document.expect("the report holds only string-keyed maps");
-    clean(&mut document, redact);
+    each_text(&mut document, "", &mut |field, text| {
+        if !OWN_WORDS.contains(&field) {
+            *text = redact(text);
+        }
+    });
     super::json(&document)
 }

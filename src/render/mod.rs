@@ -2,13 +2,17 @@
 
 pub mod check;
 pub mod environment;
+pub mod html;
 pub mod markdown;
+mod redacted;
 mod text;
 pub mod trials;
 pub mod words;
 
 use serde::Serialize;
 
+pub use self::redacted::{Redact, redacted};
+use crate::evidence::run::Run;
 use crate::report::Report;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -17,6 +21,7 @@ pub enum Format {
     Text,
     Json,
     Markdown,
+    Html,
 }
 
 /// What the terminal can show.
@@ -36,6 +41,16 @@ pub fn report(report: &Report, format: Format, style: Style) -> String {
         Format::Text => text::render(report, style),
         Format::Json => json(report),
         Format::Markdown => markdown::render(report),
+        Format::Html => html::render(report, &[], &str::to_owned),
+    }
+}
+
+/// A report on these runs, with every text passed through `redact`.
+pub fn shared(shown: &Report, runs: &[Run], format: Format, redact: Redact) -> String {
+    let shown = redacted(shown, redact);
+    match format {
+        Format::Html => html::render(&shown, runs, redact),
+        _ => report(&shown, format, Style::PLAIN),
     }
 }
 

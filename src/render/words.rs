@@ -52,6 +52,16 @@ pub fn bytes(size: u64) -> String {
     }
 }
 
+/// `541 ms`, `12.3 s`, `4 min 10 s`, `3 h 20 min`
+pub fn time(ms: u64) -> String {
+    match ms {
+        0..1000 => format!("{ms} ms"),
+        1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
+        60_000..3_600_000 => format!("{} min {} s", ms / 60_000, ms / 1000 % 60),
+        _ => format!("{} h {} min", count(ms / 3_600_000), ms / 60_000 % 60),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,5 +75,9 @@ mod tests {
             ["1 byte", "1,023 bytes", "64 MiB", "1.5 GiB"]
         );
         assert_eq!(counted(2, "launch"), "2 launches");
+        assert_eq!(
+            [541, 12_340, 250_000, 12_000_000].map(time),
+            ["541 ms", "12.3 s", "4 min 10 s", "3 h 20 min"]
+        );
     }
 }

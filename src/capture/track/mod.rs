@@ -278,6 +278,7 @@ impl Tracker {
             fenced: false,
             launch: None,
             repeat: None,
+            finished_on: None,
             action,
         }
     }

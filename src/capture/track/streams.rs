@@ -224,7 +224,9 @@ impl Streams {
                     Action::Other => {}
                     _ => last_work = Some(work.call.tick),
                 }
-                self.finished.push_back(work);
+                let named = if queue.stream.kind == StreamKind::Legacy { 0 } else { queue.ordinal };
+                let finished_on = Some((queue.stream.context, named));
+                self.finished.push_back(Work { finished_on, ..work });
                 if self.finished.len() > SAVED_FINISHED
                     && let Some(old) = self.finished.pop_front()
                     && let Some(kernel) = old.kernel().map(|launch| launch.kernel)

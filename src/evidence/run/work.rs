@@ -35,6 +35,9 @@ pub struct Work {
     pub launch: Option<u64>,
     /// Which launch of this kernel from this call path it was.
     pub repeat: Option<u64>,
+    /// Once it has finished: its context, and its stream's ordinal or 0 for the default stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_on: Option<(u32, u32)>,
     pub action: Action,
 }
 
