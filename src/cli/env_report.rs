@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::output;
+use super::time::time;
 use crate::capture::environment::{self, Question, Request};
 use crate::evidence::environment::Loaded;
 use crate::evidence::run::Run;
@@ -32,8 +33,8 @@ pub struct Args {
     #[arg(long)]
     keep_names: bool,
     /// How long to wait for the driver, and for each tool
-    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=3600))]
-    timeout: u64,
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "20s")]
+    timeout: Duration,
     /// Read /proc, /sys, /etc, /dev and /usr under this folder
     #[arg(long, hide = true, default_value = "/")]
     root: PathBuf,
@@ -52,7 +53,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         file: args.file,
         run: args.run.as_deref().map(loaded_by).transpose()?,
         root: args.root,
-        limit: Duration::from_secs(args.timeout),
+        limit: args.timeout,
     })?;
     let report = diagnosis::environment::report(&environment);
     let redactor = Redactor::for_this_process();

@@ -2,12 +2,10 @@
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use crate::evidence::demangle::{RECURSION_LIMIT, demangle, fold_templates};
 use crate::report::Frame;
 
-const RECURSION_LIMIT: u32 = 160;
 const LONGEST_KERNEL_NAME: usize = 100;
-/// Template arguments are kept where they are as short as `<float, 4>`.
-const LONGEST_ARGUMENTS: usize = 20;
 /// Lower-case overload names that PyTorch joins to an op's name with an underscore.
 const OVERLOADS: &[&str] = &[
     "out",
@@ -30,18 +28,6 @@ const OVERLOADS: &[&str] = &[
     "tensor",
 ];
 
-/// A function's qualified name without its parameters. Other names come back unchanged.
-pub fn demangle(symbol: &str) -> String {
-    let parse = ParseOptions::default().recursion_limit(RECURSION_LIMIT);
-    let print =
-        DemangleOptions::new().no_params().no_return_type().recursion_limit(RECURSION_LIMIT);
-    symbol
-        .starts_with("_Z")
-        .then(|| Symbol::new_with_options(symbol, &parse).ok()?.demangle_with_options(&print).ok())
-        .flatten()
-        .unwrap_or_else(|| symbol.to_owned())
-}
-
 /// The types of a function's parameters, which a mangled name holds.
 pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
     let parse = ParseOptions::default().recursion_limit(RECURSION_LIMIT);
@@ -63,11 +49,6 @@ pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
         }
     }
     None
-}
-
-/// A function's name, with long template arguments left out.
-pub fn function(symbol: &str) -> String {
-    fold_templates(&demangle(symbol).replace("(anonymous namespace)::", ""))
 }
 
 /// A kernel's name as a person would say it: no namespace and no wall of template arguments.
@@ -97,26 +78,6 @@ fn subject(full: &str) -> Option<&str> {
                 || word.ends_with("Ops"))
     };
     arguments.split(|c: char| !c.is_alphanumeric() && c != '_').find(telling)
-}
-
-fn fold_templates(name: &str) -> String {
-    let (mut folded, mut arguments, mut depth) = (String::new(), String::new(), 0usize);
-    for c in name.chars() {
-        if c == '<' && (depth > 0 || !folded.trim_end_matches('<').ends_with("operator")) {
-            depth += 1;
-        }
-        if depth == 0 {
-            folded.push(c);
-            continue;
-        }
-        arguments.push(c);
-        depth -= usize::from(c == '>');
-        if depth == 0 {
-            folded += if arguments.len() <= LONGEST_ARGUMENTS { &arguments } else { "<…>" };
-            arguments.clear();
-        }
-    }
-    folded + &arguments
 }
 
 /// The PyTorch op or backward node that native frames, innermost first, belong to.

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod check;
+pub mod demangle;
 pub mod dump;
 pub mod environment;
 pub mod fatbin;

@@ -39,7 +39,7 @@ pub fn read(host: &Host, library: Option<Pick>) -> (Driver, Option<Machine>) {
         cuda_error,
         nvml_error,
         timed_out: timed_out.collect(),
-        time_limit_seconds: host.limit.as_secs(),
+        time_limit_seconds: host.limit.as_secs_f64().ceil() as u64,
     };
     (driver, machine)
 }

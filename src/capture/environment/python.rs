@@ -37,7 +37,7 @@ fn ask(host: &Host, program: &Path) -> Result<Python> {
     let (stdout, stderr) = match child::run(command, host.limit) {
         Ok(Outcome::Finished { stdout, stderr, .. }) => (stdout, stderr),
         Ok(Outcome::TimedOut { stderr, .. }) => {
-            let (seconds, said) = (host.limit.as_secs(), last_words(&stderr));
+            let (seconds, said) = (host.limit.as_secs_f64(), last_words(&stderr));
             bail!("{name} did not start within {seconds} s{said}; allow more with --timeout")
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use super::track::Snapshot;
 use super::track::definitions::{Binary, RawStack};
-use crate::diagnosis::names;
+use crate::evidence::demangle;
 use crate::evidence::run::process::Process;
 use crate::redact::Redactor;
 use crate::report::Frame;
@@ -139,7 +139,7 @@ fn look_up(binary: &Binary, addresses: &[u64]) -> Vec<(u64, Vec<Frame>)> {
         .and_then(|file| addr2line::Loader::new(elf::path_of(file)).ok());
     let frames_at = |address: u64| {
         let bare = Frame {
-            function: symbols.get(&address).map(|symbol| names::function(symbol)),
+            function: symbols.get(&address).map(|symbol| demangle::function(symbol)),
             library: Some(binary.path.clone()),
             offset: Some(format!("{address:#x}")),
             ..Frame::default()
@@ -150,7 +150,7 @@ fn look_up(binary: &Binary, addresses: &[u64]) -> Vec<(u64, Vec<Frame>)> {
                 function: frame
                     .function
                     .as_ref()
-                    .and_then(|name| Some(names::function(&name.raw_name().ok()?))),
+                    .and_then(|name| Some(demangle::function(&name.raw_name().ok()?))),
                 file: frame.location.as_ref().and_then(|location| location.file).map(String::from),
                 line: frame
                     .location

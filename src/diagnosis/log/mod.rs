@@ -18,6 +18,7 @@ mod sanitizer;
 mod search;
 mod sizes;
 mod usual;
+mod versions;
 mod xid;
 
 pub use asserts::assert_finding;

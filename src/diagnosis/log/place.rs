@@ -4,8 +4,8 @@ use super::asserts;
 use super::search::{Pattern, find, shorten, without_logger};
 use super::usual::{self, Place};
 use crate::codes;
-use crate::diagnosis::names;
 use crate::diagnosis::own_code::OwnCode;
+use crate::evidence::demangle;
 use crate::evidence::log::{DeviceAssert, Exception, Line, Log, LoggedError};
 use crate::report::{Certainty, Fault, Frame};
 
@@ -153,7 +153,8 @@ fn native_stack(log: &Log, error: &LoggedError) -> Option<String> {
         r"LogMessage|StackTrace|c10::Error|check_?(fail|impl)|backtrace|^(raise|abort|gsignal|clone)$|_abort$|terminate",
     );
     let functions = frames.iter().filter_map(|frame| frame.function.as_deref());
-    let functions = functions.map(|name| names::function(name.split('(').next().unwrap_or(name)));
+    let functions =
+        functions.map(|name| demangle::function(name.split('(').next().unwrap_or(name)));
     let mut shown: Vec<String> =
         functions.filter(|name| !name.is_empty() && !reporting.matches(name)).collect();
     shown.dedup();
