@@ -41,10 +41,7 @@ fn build_probe(out: &Path) {
         println!("cargo::rerun-if-changed={path}");
     }
     let target = variable("TARGET");
-    // Check, clippy, test and each change of dependencies get an OUT_DIR of their own. One folder
-    // beside them all saves building the probe from nothing for each.
-    let builds = out.ancestors().take(4).find(|folder| folder.ends_with("build"));
-    let folder = builds.unwrap_or(out).join("gpudiag-probe");
+    let folder = shared_folder(out).unwrap_or_else(|| out.join("probe"));
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .args(["rustc", "--lib", "--crate-type", "cdylib", "--profile", "probe"])
@@ -65,6 +62,18 @@ fn build_probe(out: &Path) {
     fs::copy(folder.join(target).join("probe/libgpudiag.so"), &library)
         .expect("the probe could not be copied into the build folder");
     println!("cargo::rustc-env=GPUDIAG_PROBE_FILE={}", library.display());
+}
+
+/// Check, clippy, test and each change of dependencies get an OUT_DIR of their own. One folder
+/// beside them all saves building the probe from nothing for each. It serves one source tree only,
+/// because cargo would take another tree's older files for unchanged ones.
+fn shared_folder(out: &Path) -> Option<PathBuf> {
+    let builds = out.ancestors().take(4).find(|folder| folder.ends_with("build"))?;
+    let (owner, tree) = (builds.join("gpudiag-probe.owner"), variable("CARGO_MANIFEST_DIR"));
+    if !owner.exists() {
+        fs::write(&owner, &tree).ok()?;
+    }
+    (fs::read_to_string(owner).ok()? == tree).then(|| builds.join("gpudiag-probe"))
 }
 
 /// Lists the functions that the probe exports: the first word of each line in `probes/calls`.

@@ -242,10 +242,17 @@ fn stands_alone(before: &str, after: &str) -> bool {
     !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric)
 }
 
+/// This machine's name.
+pub fn this_host() -> Option<String> {
+    #[cfg(unix)]
+    return Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
+    #[cfg(not(unix))]
+    std::env::var("COMPUTERNAME").ok()
+}
+
 #[cfg(unix)]
 fn system_identity() -> Vec<(String, String)> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let mut identity = vec![("HOSTNAME".to_owned(), host)];
+    let mut identity = Vec::from_iter(this_host().map(|host| ("HOSTNAME".to_owned(), host)));
     let id = rustix::process::getuid().as_raw().to_string();
     for line in std::fs::read_to_string("/etc/passwd").unwrap_or_default().lines() {
         if let [name, _, user, _, _, home, ..] = line.split(':').collect::<Vec<_>>()[..]

@@ -2,10 +2,12 @@
 
 #[cfg(has_probe)]
 mod bisect;
+mod bundle;
 mod check;
 mod demo;
 mod env_report;
 mod explain;
+mod manual;
 #[cfg(has_probe)]
 mod notebook;
 mod output;
@@ -57,6 +59,8 @@ enum Command {
     Notebook(notebook::Args),
     /// Analyse saved runs again
     Report(report::Args),
+    /// Pack a run's report, environment and reproducer into one redacted archive
+    Bundle(bundle::Args),
     /// Read saved logs or a GPU core dump, and say what went wrong first
     Explain(explain::Args),
     /// Describe the environment and judge it, ready to paste into a bug report
@@ -67,6 +71,10 @@ enum Command {
     Demo(demo::Args),
     /// Print the JSON Schema of the report
     Schema,
+    /// Print the script that completes gpudiag's commands in a shell
+    Completions(manual::Completions),
+    /// Print the man page
+    Man,
     #[cfg(has_probe)]
     #[command(name = keeper::COMMAND, hide = true)]
     Keeper,
@@ -93,6 +101,9 @@ pub fn main() -> ExitCode {
         #[cfg(has_probe)]
         Command::Notebook(args) => notebook::main(args),
         Command::Report(args) => report::main(&args),
+        Command::Bundle(args) => bundle::main(&args),
+        Command::Completions(args) => manual::completions(&args),
+        Command::Man => manual::man(),
         Command::Explain(args) => explain::main(args),
         Command::EnvReport(args) => env_report::main(args),
         Command::Check(args) => check::main(args),

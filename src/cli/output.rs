@@ -84,14 +84,19 @@ fn style(stream: &(impl IsTerminal + std::os::fd::AsFd)) -> Style {
     style_for(stream.is_terminal(), columns)
 }
 
-#[cfg(not(unix))]
-fn style(stream: &impl IsTerminal) -> Style {
-    style_for(stream.is_terminal(), None)
+#[cfg(windows)]
+fn style(stream: &(impl IsTerminal + std::os::windows::io::AsHandle)) -> Style {
+    let columns = terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
+    // An old console shows colour codes as text until it is asked not to.
+    let obeys = || anstyle_query::windows::enable_ansi_colors() == Some(true);
+    style_for(stream.is_terminal() && obeys(), columns)
 }
 
 fn style_for(terminal: bool, columns: Option<usize>) -> Style {
     let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
         || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
-    let width = columns.filter(|&columns| columns > 0).unwrap_or(PLAIN_WIDTH);
+    let asked = || std::env::var("COLUMNS").ok()?.parse().ok();
+    let is_set = |columns: &usize| *columns > 0;
+    let width = columns.filter(is_set).or_else(asked).filter(is_set).unwrap_or(PLAIN_WIDTH);
     Style { colour: terminal && !declined, width: width.clamp(40, 140) }
 }

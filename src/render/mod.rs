@@ -11,7 +11,7 @@ pub mod words;
 
 use serde::Serialize;
 
-pub use self::redacted::{Redact, redacted};
+pub use self::redacted::{Redact, redact_json, redacted};
 use crate::evidence::run::Run;
 use crate::report::Report;
 

@@ -23,12 +23,16 @@ static OWN_WORDS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
 
 pub fn redacted(report: &Report, redact: Redact) -> Report {
     let mut document = serde_json::to_value(report).expect("reports hold only string-keyed maps");
-    each_text(&mut document, "", &mut |_, text| {
+    redact_json(&mut document, redact);
+    serde_json::from_value(document).expect("only free text was changed")
+}
+
+pub fn redact_json(document: &mut Value, redact: Redact) {
+    each_text(document, "", &mut |_, text| {
         if !OWN_WORDS.contains(text) {
             *text = redact(text);
         }
     });
-    serde_json::from_value(document).expect("only free text was changed")
 }
 
 /// Visits every string, with the name of the field that holds it.

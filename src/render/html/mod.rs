@@ -7,6 +7,7 @@ mod memory;
 mod stacks;
 mod streams;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
@@ -19,7 +20,7 @@ use crate::diagnosis::own_code::OwnCode;
 use crate::diagnosis::run::view::View;
 use crate::evidence::run::Run;
 use crate::evidence::run::process::Process;
-use crate::report::Report;
+use crate::report::{Rank, Report};
 
 const PROCESSES_SHOWN: usize = 8;
 
@@ -36,7 +37,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.add_filter("counted", words::counted);
     templates.add_filter("ordinal", words::ordinal);
     templates.add_filter("prose", prose);
-    templates.add_filter("stream", words::stream);
+    templates.add_filter("time", words::time);
     for (name, source) in [
         ("page.html", include_str!("../../../reports/html/page.html")),
         ("verdict.html", include_str!("../../../reports/html/verdict.html")),
@@ -58,6 +59,8 @@ struct Page<'a> {
     report: &'a Report,
     /// Facts of the first run, each with its label.
     about: Vec<(&'static str, String)>,
+    /// The ranks of each host, in the order of their lowest.
+    hosts: Vec<Vec<&'a Rank>>,
     stacks: Vec<stacks::Stack>,
     processes: Vec<Activity>,
     processes_left_out: usize,
@@ -111,7 +114,12 @@ fn own_code(runs: &[Run]) -> OwnCode {
 }
 
 fn page<'a>(report: &'a Report, own: &OwnCode) -> Page<'a> {
+    let mut by_host: BTreeMap<_, Vec<&Rank>> = BTreeMap::new();
+    report.cluster.ranks.iter().for_each(|rank| by_host.entry(&rank.host).or_default().push(rank));
+    let mut hosts = Vec::from_iter(by_host.into_values());
+    hosts.sort_by_key(|ranks| ranks[0].rank);
     Page {
+        hosts,
         version: env!("CARGO_PKG_VERSION"),
         report,
         about: Vec::new(),
@@ -125,7 +133,7 @@ fn page<'a>(report: &'a Report, own: &OwnCode) -> Page<'a> {
 fn about(run: &Run, redact: Redact) -> Vec<(&'static str, String)> {
     let manifest = &run.manifest;
     let devices = run.processes.iter().flat_map(|process| process.devices.values());
-    let cards: std::collections::BTreeSet<&str> = devices.map(|card| card.name.as_str()).collect();
+    let cards: BTreeSet<&str> = devices.map(|card| card.name.as_str()).collect();
     let length = words::time(manifest.elapsed_ms);
     let facts = [
         ("command", manifest.command.join(" ")),

@@ -80,7 +80,7 @@ pub fn timeline(view: View<'_>, fault: Option<&Fault>, redact: Redact) -> Timeli
         let unshown = stream.unfinished.len().saturating_sub(WORK_SHOWN) as u64;
         (lane.queued, lane.incomplete) = (stream.queued.saturating_add(unshown), stream.incomplete);
     }
-    let only = process.streams.first().filter(|_| process.streams_used == 1).map(key);
+    let only = process.streams.first().filter(|_| process.streams_used <= 1).map(key);
     for work in &process.finished[process.finished.len().saturating_sub(WORK_SHOWN)..] {
         lanes.entry(work.finished_on.or(only)).or_default().finished.push(item(work, None));
     }
