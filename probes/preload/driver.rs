@@ -46,6 +46,8 @@ functions! {
     device_pointer: c"cuMemHostGetDevicePointer_v2",
     stream_create: c"cuStreamCreate",
     stream_id: c"cuStreamGetId",
+    stream_synchronize: c"cuStreamSynchronize",
+    copy_to_host: c"cuMemcpyDtoHAsync_v2",
     stream_context: c"cuStreamGetCtx",
     stream_flags: c"cuStreamGetFlags",
     stream_wait: c"cuStreamWaitEvent",
@@ -187,6 +189,12 @@ impl Driver {
 
     pub fn write(&self, stream: Handle, address: u64, value: u64) -> Status {
         call(self.stream_write, [stream, address, value, 0])
+    }
+
+    /// Copies GPU memory through a stream of the probe's own.
+    pub fn read(&self, stream: Handle, address: u64, into: &mut [u8]) -> Status {
+        call(self.copy_to_host, [into.as_mut_ptr() as u64, address, into.len() as u64, stream])?;
+        call(self.stream_synchronize, [stream])
     }
 
     /// Also true once the capture has been invalidated, until it is ended.

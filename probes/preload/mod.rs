@@ -9,7 +9,7 @@
 //! - let a panic of its own escape. It stops recording instead, and the report says so.
 //!
 //! `lookup` and `entry` get between the program and the driver, `calls` says what to do for each
-//! kind of call, and `recorder` holds the state and writes the ring.
+//! kind of call, and `recorder` holds the state and writes the ring. `trial` is for reruns alone.
 #![allow(unsafe_code)]
 
 mod attach;
@@ -32,6 +32,7 @@ mod roles;
 mod serial;
 mod streams;
 mod thread;
+mod trial;
 
 use std::ffi::{CStr, c_void};
 

@@ -17,6 +17,7 @@ use super::python::{Interpreter, PythonStacks};
 use super::serial::Serial;
 use super::streams::Streams;
 use super::thread::Thread;
+use super::trial::Trial;
 use crate::wire::event::{Call, Event, Key};
 use crate::wire::ring::Ring;
 use crate::wire::shared::Shared;
@@ -48,6 +49,7 @@ pub struct Recorder {
     /// The driver has been initialised.
     pub greeted: AtomicBool,
     pub logs: Logs,
+    pub trial: Option<Trial>,
     state: Mutex<State>,
 }
 
@@ -79,6 +81,7 @@ impl Recorder {
             log.gap(&reason);
             None
         });
+        let trial = Trial::from_environment().inspect(|_| log.write(&Event::Trial));
         let mut native = NativeStacks::new(interpreter.map(|python| python.evaluator));
         native.list_libraries(&mut log);
         let state = State {
@@ -103,6 +106,7 @@ impl Recorder {
             queues: super::fence::hardware_queues(),
             greeted: AtomicBool::new(false),
             logs: Logs::default(),
+            trial,
             state: Mutex::new(state),
         }
     }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::driver::{Driver, NOT_READY, Status};
 use super::fence;
-use super::recorder::{Mode, Recorder};
+use super::recorder::Recorder;
 use crate::wire::{self, event::Key};
 
 /// Microseconds.
@@ -65,31 +65,31 @@ fn pause(waited: u64) {
     }
 }
 
-/// Waits for the work just submitted to a stream and, in `sync` mode, for the rest of its context.
+/// Waits for the work of some of a context's streams, and says whether that finished.
 pub fn wait(
     recorder: &Recorder,
     driver: &Driver,
-    stream: u64,
+    wanted: impl Fn(u64) -> bool,
     context: u32,
     kernel: Key,
-) -> Status {
+) -> Status<bool> {
     let (events, generation, patience) = {
         let state = recorder.lock();
-        let wanted = |id: &u64| *id == stream || recorder.mode == Mode::Sync;
-        let events =
-            fence::open_events(&state.streams, context).into_iter().filter(|(_, id, _)| wanted(id));
+        let events = fence::open_events(&state.streams, context)
+            .into_iter()
+            .filter(|&(_, id, _)| wanted(id));
         let events: Vec<_> = events
             .map(|(tick, id, event)| (tick, id, event, state.streams.by_id[&id].stalled))
             .collect();
         let patience = if state.serial.slow_kernels.contains(&kernel) { SHORT_WAIT } else { WAIT };
         (events, state.streams.generation, patience)
     };
-    let start = wire::now();
+    let (start, mut finished) = (wire::now(), true);
     for (tick, id, event, stalled) in events {
         loop {
             let passes = recorder.teardowns.enter().zip(recorder.captures.enter());
             if passes.is_none() || recorder.lock().streams.generation != generation {
-                return Ok(());
+                return Ok(false);
             }
             let status = driver.query_event(event);
             drop(passes);
@@ -106,10 +106,11 @@ pub fn wait(
                 }
                 Err(code) => return Err(code),
             }
+            finished &= status.is_ok();
             break;
         }
     }
-    Ok(())
+    Ok(finished)
 }
 
 fn give_up(recorder: &Recorder, stream: u64, kernel: Key) {

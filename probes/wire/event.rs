@@ -139,6 +139,17 @@ pub enum Event<'a> {
         api: &'a str,
         tick: u64,
     },
+    /// The process is part of a rerun with a plan.
+    Trial,
+    /// The plan made the probe wait here. Work that is not known to be finished was still running.
+    SyncPoint,
+    /// Work `number` changed watched memory, between these two addresses.
+    Changed {
+        number: u64,
+        time: u64,
+        start: u64,
+        end: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

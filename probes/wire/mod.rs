@@ -5,6 +5,7 @@
 #![allow(dead_code)]
 
 pub mod event;
+pub mod plan;
 pub mod ring;
 pub mod shared;
 pub mod unwind;

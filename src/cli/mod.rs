@@ -17,6 +17,8 @@ mod report;
 #[cfg(has_probe)]
 mod repro;
 #[cfg(has_probe)]
+mod reruns;
+#[cfg(has_probe)]
 mod run;
 mod time;
 

@@ -10,4 +10,5 @@ pub mod names;
 pub mod own_code;
 pub mod run;
 #[cfg(has_probe)]
+#[cfg(has_probe)]
 pub mod trial;

@@ -40,6 +40,25 @@ pub fn ordinal(number: u64) -> String {
     format!("{}{ending}", count(number))
 }
 
+/// `8 s`, `12 min`, `3.5 h`
+pub fn duration(time: std::time::Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..120.0 => format!("{} s", seconds.ceil()),
+        seconds @ ..7200.0 => format!("{} min", (seconds / 60.0).round()),
+        seconds => format!("{} h", (seconds / 360.0).round() / 10.0),
+    }
+}
+
+/// Words as a POSIX shell would read them back.
+pub fn shell_line(words: &[impl AsRef<str>]) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,+@%".contains(c);
+    let quoted = words.iter().map(AsRef::as_ref).map(|word| match word {
+        _ if !word.is_empty() && word.chars().all(is_plain) => word.to_owned(),
+        _ => format!("'{}'", word.replace('\'', r"'\''")),
+    });
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
 /// `512 bytes`, `64 MiB`, `1.5 GiB`
 pub fn bytes(size: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];

@@ -94,6 +94,15 @@ fn packed(extra: u64) -> Option<(u64, usize)> {
     buffer.zip(size)
 }
 
+/// The kernel's key, which comes from its name and so is the same in every run.
+pub fn key(recorder: &Recorder, driver: &Driver, handle: Handle) -> Key {
+    let known = || recorder.lock().kernels.known.get(&handle).map(|kernel| kernel.key);
+    known().unwrap_or_else(|| {
+        learn(recorder, driver, handle);
+        known().unwrap_or(0)
+    })
+}
+
 #[cold]
 pub fn learn(recorder: &Recorder, driver: &Driver, handle: Handle) {
     if handle == 0 {

@@ -16,6 +16,9 @@ pub fn allocated(call: &Invocation<'_>, driver: &Driver) {
         Role::Register(memory) => (memory, word(0), word(1)),
         _ => (Memory::Pooled, call.returned(0), word(1)),
     };
+    if let Some(trial) = &call.recorder.trial {
+        trial.allocated(memory, address, size);
+    }
     let device = driver.current_device();
     let state = &mut *call.recorder.lock();
     let call = state.stamp_now(call);
@@ -27,11 +30,7 @@ pub fn allocated(call: &Invocation<'_>, driver: &Driver) {
 pub fn in_stream(call: &Invocation<'_>, driver: &Driver, task: Task, begun: Call<'_>) {
     match task {
         Task::Allocate => allocated(call, driver),
-        Task::Free => call.recorder.lock().log.write(&Event::Freed {
-            call: begun,
-            address: call.arguments.word(0),
-            size: None,
-        }),
+        Task::Free => freed(call, begun, None),
         _ => {}
     }
 }
@@ -48,11 +47,16 @@ pub fn begin_free(call: &Invocation<'_>, driver: &Driver) -> Call<'static> {
 }
 
 pub fn finish_free(call: &Invocation<'_>, begun: Call<'_>, status: u32) {
-    let (address, size) =
-        (call.arguments.word(0), (call.hook.role == Role::Unmap).then(|| call.arguments.word(1)));
-    let log = &mut call.recorder.lock().log;
-    log.write(&Event::Unblocked { thread: begun.thread });
-    if status == 0 && address != 0 {
-        log.write(&Event::Freed { call: begun, address, size });
+    call.recorder.lock().log.write(&Event::Unblocked { thread: begun.thread });
+    if status == 0 && call.arguments.word(0) != 0 {
+        freed(call, begun, (call.hook.role == Role::Unmap).then(|| call.arguments.word(1)));
     }
+}
+
+fn freed(call: &Invocation<'_>, begun: Call<'_>, size: Option<u64>) {
+    let address = call.arguments.word(0);
+    if let Some(trial) = &call.recorder.trial {
+        trial.freed(address, size);
+    }
+    call.recorder.lock().log.write(&Event::Freed { call: begun, address, size });
 }

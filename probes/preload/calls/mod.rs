@@ -1,6 +1,6 @@
 //! What the probe does before and after each kind of call.
 
-mod action;
+pub mod action;
 pub mod descriptors;
 pub mod failure;
 mod graphs;

@@ -10,6 +10,7 @@ use crate::preload::fence::{self, Fence, Need};
 use crate::preload::recorder::{Mode, State};
 use crate::preload::roles::Task;
 use crate::preload::serial::{self, Turn};
+use crate::preload::trial::Look;
 use crate::wire;
 use crate::wire::event::{Call, Event, Key, Work};
 
@@ -30,6 +31,7 @@ pub struct Submission {
     alone: bool,
     fenced: bool,
     kernel: Key,
+    look: Option<Box<Look>>,
     _turn: Option<Turn<'static>>,
 }
 
@@ -66,6 +68,10 @@ pub fn begin(
     let takes_turn = recorder.mode == Mode::Sync && can_fault(task)
         || recorder.mode == Mode::StreamSync && runs_code;
     let _turn = takes_turn.then(|| serial::take_turn(recorder, call.thread.id()));
+    let look = recorder.trial.as_ref().filter(|_| can_fault(task)).and_then(|trial| {
+        let look = trial.before(call, driver, task, id.ok(), launch.as_ref());
+        look.map_err(|code| note(call, driver, None, Err(code))).ok()?.map(Box::new)
+    });
     let alive = recorder.teardowns.enter();
     let (mut guard, now) = lock_when_ready(
         call,
@@ -141,7 +147,17 @@ pub fn begin(
     let fenced = placed.is_some_and(|placed| placed.err().is_none_or(wire::is_fatal));
     note(call, driver, id.ok().map(|id| (id, false)), placed.unwrap_or(Ok(())));
     let stream = stream.map(|stream| (stream.id, stream.context));
-    Pending::Work(Submission { call: stamp, task, handle, stream, alone, fenced, kernel, _turn })
+    Pending::Work(Submission {
+        call: stamp,
+        task,
+        handle,
+        stream,
+        alone,
+        fenced,
+        kernel,
+        look,
+        _turn,
+    })
 }
 
 /// Takes the lock once the stream and kernel are known and no other thread is submitting there.
@@ -229,9 +245,14 @@ pub fn finish(call: &Invocation<'_>, driver: &Driver, submission: Submission, st
     }
     note(call, driver, id.map(|id| (id, true)), recorded.unwrap_or(Ok(())));
     if let Some((id, context)) = stream.filter(|_| real_work && recorder.mode != Mode::Record) {
-        note(call, driver, None, serial::wait(recorder, driver, id, context, submission.kernel));
+        let wanted = |other| other == id || recorder.mode == Mode::Sync;
+        let waited = serial::wait(recorder, driver, wanted, context, submission.kernel);
+        note(call, driver, None, waited.map(drop));
     }
-
+    if let Some(trial) = recorder.trial.as_ref().filter(|_| real_work) {
+        let look = submission.look.map(|look| *look);
+        note(call, driver, None, trial.after(call, driver, number, look));
+    }
     number
 }
 

@@ -17,7 +17,7 @@ mod saver;
 mod secrets;
 mod signals;
 mod terminal;
-mod tree;
+pub mod tree;
 mod watcher;
 
 use std::ffi::OsString;

@@ -149,6 +149,13 @@ impl Book {
         device.and_then(|device| self.totals.get(&device)).map_or(0, Timeline::now)
     }
 
+    pub fn holds(&self, address: u64) -> bool {
+        self.live
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(_, (region, _))| region.contains(address))
+    }
+
     pub fn top_holders(&self) -> Vec<Holder> {
         let mut holders: Vec<&Holder> = self
             .sites

@@ -1,5 +1,6 @@
 //! Follows one process's ring, and keeps what could still matter in bounded memory.
 
+mod counts;
 pub mod definitions;
 mod failures;
 mod graphs;
@@ -7,13 +8,14 @@ mod hang;
 mod ledger;
 pub mod remains;
 mod streams;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use definitions::{Definitions, RawStack};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::evidence::dump::Dump;
 use crate::evidence::run::manifest::Exit;
@@ -26,7 +28,6 @@ use crate::wire::{self, Hello};
 
 const RANK_VARIABLES: [&str; 5] =
     ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-const MOST_CALL_PATHS: usize = 500_000;
 const MOST_LIBRARIES: usize = 4096;
 
 /// A recording whose stacks have yet to be given names.
@@ -48,7 +49,8 @@ pub struct Tracker {
     graphs: graphs::Graphs,
     ledger: ledger::Book,
     waits: hang::Waits,
-    repeats: FxHashMap<(Key, Key), u64>,
+    counts: counts::Counts,
+    trial: Option<trial::Follower>,
     apis: FxHashSet<Arc<str>>,
     /// Records were lost, and no tick has been seen since.
     just_lost: bool,
@@ -69,7 +71,7 @@ impl Tracker {
             forked_after_init: hello.forked_after_init,
             ..Process::default()
         };
-        let (definitions, streams, failures, graphs, ledger, waits, repeats, apis) =
+        let (definitions, streams, failures, graphs, ledger, waits, counts, apis) =
             Default::default();
         Self {
             shared,
@@ -82,7 +84,8 @@ impl Tracker {
             graphs,
             ledger,
             waits,
-            repeats,
+            counts,
+            trial: None,
             apis,
             just_lost: false,
             held_still: false,
@@ -155,12 +158,18 @@ impl Tracker {
                 if launch > 0 {
                     self.process.launches = launch;
                     self.ledger.saw_work();
-                    (work.launch, work.repeat) = (Some(launch), self.count(&work));
+                    work.launch = Some(launch);
+                    if !self.process.lost_records {
+                        self.counts.number(&mut work);
+                    }
                     if let Some(kernel) =
                         work.kernel().and_then(|launch| self.definitions.kernel(launch.kernel))
                     {
                         self.process.collectives.note(&kernel.name, &work);
                     }
+                }
+                if let Some(trial) = &mut self.trial {
+                    trial.submit(stream, &work, |address| self.ledger.holds(address));
                 }
                 self.streams.submit(stream, work);
             }
@@ -175,6 +184,7 @@ impl Tracker {
                 let call = self.call(&call);
                 if call.api.ends_with("Synchronize") {
                     self.ledger.saw_wait();
+                    self.trial.iter_mut().for_each(trial::Follower::program_waited);
                 }
                 self.waits.block(call, stream, context);
             }
@@ -237,6 +247,13 @@ impl Tracker {
             }
             Event::Gap { text } => self.process.gaps.push(text.to_owned()),
             Event::Unrecorded { api, tick } => self.streams.unrecorded(api, tick),
+            Event::Trial => self.trial = Some(trial::Follower::default()),
+            Event::SyncPoint => {
+                self.trial.iter_mut().for_each(|trial| trial.sync_point(self.streams.unfinished()))
+            }
+            Event::Changed { number, time, start, end } => {
+                self.trial.iter_mut().for_each(|trial| trial.changed(number, time, start, end))
+            }
             definition => self.definitions.add(definition, self.position),
         }
     }
@@ -279,25 +296,9 @@ impl Tracker {
             launch: None,
             repeat: None,
             finished_on: None,
+            nth: None,
             action,
         }
-    }
-
-    /// Counts a launch among those of its kernel from its call path, while the count can be right.
-    fn count(&mut self, work: &Work) -> Option<u64> {
-        let call = &work.call;
-        let path = (
-            if call.python == 0 { call.native ^ call.backward } else { call.python },
-            work.kernel().map_or(0, |launch| launch.kernel),
-        );
-        if self.process.lost_records
-            || self.repeats.len() >= MOST_CALL_PATHS && !self.repeats.contains_key(&path)
-        {
-            return None;
-        }
-        let count = self.repeats.entry(path).or_default();
-        *count += 1;
-        Some(*count)
     }
 
     fn collect_garbage(&mut self) {
@@ -306,6 +307,7 @@ impl Tracker {
             .all_work()
             .chain(self.graphs.all_nodes())
             .chain(self.failures.all_work())
+            .chain(self.trial.iter().flat_map(|trial| trial.observed.all_work()))
             .chain(self.process.collectives.all_work());
         let mut used: FxHashSet<Key> = work
             .flat_map(|work| {
@@ -371,6 +373,7 @@ impl Tracker {
         self.streams.save(&mut process);
         process.graphs = self.graphs.launched_by(&process.streams);
         process.failures = self.failures.save();
+        process.trial = self.trial.as_ref().map(|trial| trial.observed.clone());
         process.ledger = self.ledger.save(&process);
         let kernels = process.all_work().filter_map(Work::kernel).map(|launch| launch.kernel);
         process.kernels =

@@ -278,6 +278,11 @@ impl Streams {
         self.queues.retain(|_, queue| queue.frozen || queue.stream.context != context);
     }
 
+    pub fn unfinished(&self) -> impl Iterator<Item = (event::Stream, &Work)> {
+        let queues = self.queues.values();
+        queues.flat_map(|queue| queue.unfinished.iter().map(|work| (queue.stream, work)))
+    }
+
     pub fn all_work(&self) -> impl Iterator<Item = &Work> {
         let unfinished = self.queues.values().flat_map(|queue| &queue.unfinished);
         unfinished

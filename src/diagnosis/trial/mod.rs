@@ -1,1 +1,3 @@
-//! What a rerun shows.
+//! What reruns show, beyond what one run can.
+
+pub mod same;

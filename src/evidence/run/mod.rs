@@ -4,6 +4,7 @@ pub mod collectives;
 pub mod ledger;
 pub mod manifest;
 pub mod process;
+pub mod trial;
 pub mod work;
 
 use std::fs::{self, File};

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::collectives::Collectives;
 use super::ledger::{Holder, Ledger};
+use super::trial::Observed;
 use super::work::{Graph, Stream, Work};
 use crate::evidence::calls::{Device, Library, Shape};
 use crate::evidence::dump::Dump;
@@ -57,6 +58,8 @@ pub struct Process {
     pub dump: Option<Dump>,
     pub ledger: Ledger,
     pub collectives: Collectives,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Observed>,
     /// Calls that submitted work which was not recorded and may be unfinished.
     pub unrecorded: Vec<String>,
     /// Records were lost at some time, so counts may be short.
@@ -171,6 +174,7 @@ impl Process {
             .chain(failed)
             .chain(&self.finished)
             .chain(&self.last_good)
+            .chain(self.trial.iter().flat_map(Observed::all_work))
             .chain(self.collectives.all_work())
     }
 

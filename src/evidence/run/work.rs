@@ -38,6 +38,9 @@ pub struct Work {
     /// Once it has finished: its context, and its stream's ordinal or 0 for the default stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_on: Option<(u32, u32)>,
+    /// Which launch of this kernel it was, in the process and in its thread. A rerun finds it so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nth: Option<(u64, u64)>,
     pub action: Action,
 }
 

@@ -1,0 +1,164 @@
+//! What the probe does in a rerun by `bisect` or `repro`, where it may wait and read GPU memory.
+//!
+//! It still writes to none of the program's memory, and every wait is bounded.
+
+mod glance;
+pub mod memory;
+mod watch;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::calls::action::Launch;
+use super::calls::{Invocation, kernels};
+use super::driver::{Driver, Status};
+use super::roles::Task;
+use super::{fence, serial};
+use crate::wire::event::{Event, Key};
+use crate::wire::plan::{self, Plan, Syncs};
+use crate::wire::{self};
+
+/// Looks at launches that are probably not the target may take this many microseconds, and a
+/// quarter of the running time.
+const FREE_LOOKING: u64 = 3_000_000;
+
+pub struct Trial {
+    plan: Plan,
+    folder: PathBuf,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    started: u64,
+    looking: u64,
+    /// Launches of each target's kernel by each thread. Thread zero stands for the process.
+    counts: FxHashMap<(u32, Key), u64>,
+    memory: memory::Allocations,
+    watched: watch::Contents,
+}
+
+/// A target launch that is under way.
+pub struct Look {
+    since: u64,
+    kernel: Key,
+    /// Files that describe the launch, and are of no use if it ends well.
+    files: Vec<PathBuf>,
+}
+
+/// A trial, and a thread that is about to submit work or just has.
+struct Scene<'a> {
+    trial: &'a Trial,
+    call: &'a Invocation<'a>,
+    driver: &'a Driver,
+    context: u32,
+}
+
+impl Trial {
+    pub fn from_environment() -> Option<Self> {
+        let folder = PathBuf::from(std::env::var_os(plan::TRIAL_VARIABLE)?);
+        let plan = postcard::from_bytes(&std::fs::read(folder.join(plan::PLAN)).ok()?).ok()?;
+        let notes = Mutex::new(Notes { started: wire::now(), ..Notes::default() });
+        Some(Self { plan, folder, notes })
+    }
+
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn scene<'a>(&'a self, call: &'a Invocation<'a>, driver: &'a Driver) -> Option<Scene<'a>> {
+        let handle = driver.current_context()?;
+        let context = call.recorder.lock().streams.context_of(handle)?;
+        Some(Scene { trial: self, call, driver, context })
+    }
+
+    /// Before work that can fault.
+    pub fn before(
+        &self,
+        call: &Invocation<'_>,
+        driver: &Driver,
+        task: Task,
+        stream: Option<u64>,
+        launch: Option<&Launch>,
+    ) -> Status<Option<Look>> {
+        let kind = match (launch, task) {
+            (Some(launch), _) => kernels::key(call.recorder, driver, launch.kernel),
+            (None, Task::LaunchGraph) => plan::GRAPHS,
+            (None, Task::Fill { .. } | Task::FillRows) => plan::FILLS,
+            (None, _) => plan::COPIES,
+        };
+        let is_target = self.is_target(call.thread.id(), kind);
+        let Some(scene) = self.scene(call, driver) else { return Ok(None) };
+        let syncs = match &self.plan.syncs {
+            Syncs::None => false,
+            Syncs::All => true,
+            Syncs::Before(kinds) => kinds.contains(&kind),
+        };
+        if syncs {
+            if let Some(_alive) = call.recorder.teardowns.enter() {
+                fence::poll(call.recorder, driver, scene.context, None, usize::MAX)?;
+            }
+            call.recorder.lock().log.write(&Event::SyncPoint);
+            serial::wait(call.recorder, driver, |id| Some(id) != stream, scene.context, kind)?;
+        }
+        watch::start(&scene)?;
+        let Some(launch) = launch.filter(|_| is_target) else { return Ok(None) };
+        let mut look = Look { since: wire::now(), kernel: kind, files: Vec::new() };
+        if !scene.wait(kind)? {
+            return Ok(None);
+        }
+        let parameters = {
+            let state = &mut *call.recorder.lock();
+            state.kernels.read(launch, &mut state.log).1.to_vec()
+        };
+        if self.plan.glance {
+            look.files.extend(glance::save(&scene, kind, &parameters)?);
+        }
+        Ok(Some(look))
+    }
+
+    /// After work `number` was submitted.
+    pub fn after(
+        &self,
+        call: &Invocation<'_>,
+        driver: &Driver,
+        number: u64,
+        look: Option<Look>,
+    ) -> Status {
+        let Some(scene) = self.scene(call, driver) else { return Ok(()) };
+        if let Some(look) = look {
+            // While the driver writes a core dump, the launch seems to be running still.
+            if scene.wait(look.kernel)? {
+                look.files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+            }
+            self.notes().looking += wire::now() - look.since;
+        }
+        watch::compare(&scene, number)
+    }
+
+    /// Counts a launch, and says whether to look at it.
+    fn is_target(&self, thread: u32, kernel: Key) -> bool {
+        let mut targets = self.plan.targets.iter().filter(|t| t.kernel == kernel).peekable();
+        if targets.peek().is_none() {
+            return false;
+        }
+        let notes = &mut *self.notes();
+        let [in_process, in_thread] = [0, thread].map(|thread| {
+            let count = notes.counts.entry((thread, kernel)).or_default();
+            *count += 1;
+            *count
+        });
+        notes.looking < FREE_LOOKING + (wire::now() - notes.started) / 4
+            || targets
+                .any(|target| target.nth.is_none_or(|(a, b)| a == in_process || b == in_thread))
+    }
+}
+
+impl Scene<'_> {
+    /// Waits for all the context's work, and says whether it finished.
+    fn wait(&self, kernel: Key) -> Status<bool> {
+        serial::wait(self.call.recorder, self.driver, |_| true, self.context, kernel)
+    }
+}

@@ -1,0 +1,82 @@
+//! A watchpoint: reads some memory after every piece of work, and says which work changed it.
+//!
+//! It is meant for `sync` mode, in which nothing else runs between two readings.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Scene;
+use crate::preload::driver::Status;
+use crate::wire::event::Event;
+use crate::wire::plan::{Identity, Watch};
+use crate::wire::{self};
+
+/// The watched ranges that exist now.
+#[derive(Default)]
+pub struct Contents(Vec<Watched>);
+
+struct Watched {
+    address: u64,
+    length: usize,
+    /// None before the first reading, and after one that failed.
+    bytes: Option<Vec<u8>>,
+}
+
+impl Contents {
+    pub fn allocated(&mut self, watches: &[Watch], start: u64, identity: Identity) {
+        let own = watches.iter().filter(|watch| watch.allocation == identity);
+        self.0.extend(own.map(|watch| Watched {
+            address: start + watch.offset,
+            length: watch.bytes as usize,
+            bytes: None,
+        }));
+    }
+
+    pub fn freed(&mut self, range: Range<u64>) {
+        self.0.retain(|watched| !range.contains(&watched.address));
+    }
+}
+
+/// Takes the first reading of each range that lacks one.
+pub(super) fn start(scene: &Scene<'_>) -> Status {
+    for (address, length) in ranges(scene, false) {
+        replace(scene, address, scene.read(address, length)?);
+    }
+    Ok(())
+}
+
+pub(super) fn compare(scene: &Scene<'_>, number: u64) -> Status {
+    let ranges = ranges(scene, true);
+    // Work that is still running could change the memory later, and another would get the blame.
+    let idle = !ranges.is_empty() && scene.wait(0)?;
+    for (address, length) in ranges {
+        let now = if idle { scene.read(address, length)? } else { None };
+        let before = replace(scene, address, now.clone());
+        let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) else {
+            continue;
+        };
+        let differs = |at: &usize| before.get(*at) != now.get(*at);
+        let (first, last) = ((0..length).find(differs), (0..length).rfind(differs));
+        if let Some((first, last)) = first.zip(last) {
+            let (start, end) = (address + first as u64, address + last as u64 + 1);
+            let change = Event::Changed { number, time: wire::now(), start, end };
+            scene.call.recorder.lock().log.write(&change);
+        }
+    }
+    Ok(())
+}
+
+fn ranges(scene: &Scene<'_>, read_before: bool) -> Vec<(u64, usize)> {
+    if scene.call.recorder.shared.header().launches.load(Relaxed) < scene.trial.plan.watch_from {
+        return Vec::new();
+    }
+    let notes = scene.trial.notes();
+    let wanted = notes.watched.0.iter().filter(|watched| watched.bytes.is_some() == read_before);
+    wanted.map(|watched| (watched.address, watched.length)).collect()
+}
+
+fn replace(scene: &Scene<'_>, address: u64, bytes: Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let mut notes = scene.trial.notes();
+    let watched = notes.watched.0.iter_mut().find(|watched| watched.address == address)?;
+    std::mem::replace(&mut watched.bytes, bytes)
+}

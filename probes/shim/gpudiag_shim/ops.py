@@ -1,0 +1,75 @@
+"""Gets between the program and PyTorch's ops, and finds the calls that may be the failing one."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Handler = Callable[[Any, "tuple[Any, ...]", "dict[str, Any]"], Any]
+
+
+def intercept(handler: Handler) -> None:
+    """From now on `handler(op, args, kwargs)` runs each op, in this thread, later ones and their backward passes."""
+
+    class Mode(TorchDispatchMode):
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+            return handler(op, args, kwargs or {}) if hasattr(op, "_schema") else op(*args, **kwargs or {})
+
+    thread: Any = threading.Thread
+    bootstrap = thread._bootstrap_inner
+
+    def bootstrap_in_mode(self: threading.Thread) -> None:
+        with Mode():
+            bootstrap(self)
+
+    thread._bootstrap_inner = bootstrap_in_mode
+    Mode().__enter__()
+
+
+def frames() -> Iterator[FrameType]:
+    """This thread's frames, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def is_at(place: dict[str, Any]) -> bool:
+    """Whether the running op comes from the backward node, or else from all the lines, that `place` gives."""
+    if place["node"]:
+        node = torch._C._current_autograd_node()
+        return node is not None and node.name().rpartition("::")[2] == place["node"]
+    lines = place["lines"]
+    return all(any(frame.f_code.co_filename.endswith(file) and frame.f_lineno == line for frame in frames()) for file, line in lines)
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in op._schema.arguments), args), **kwargs)
+
+
+def is_plain(value: Any, device: str) -> bool:
+    """Whether it is a dense tensor with memory of its own on that kind of device."""
+    plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return plain and value.device.type == device and value.layout == torch.strided and not value.is_nested
+
+
+def can_wait() -> bool:
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def wait() -> None:
+    """Raises the error of an op that faulted."""
+    if torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()

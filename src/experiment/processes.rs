@@ -1,0 +1,95 @@
+//! Starts a trial's processes, and makes sure that none outlives it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::capture::supervise::tree;
+
+pub const TICK: Duration = Duration::from_millis(20);
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The user's shell lines around each trial.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Hooks {
+    pub before: Option<String>,
+    pub drive: Option<String>,
+    pub check: Option<String>,
+}
+
+/// Adopts orphaned descendants, and gives a flag that Ctrl-C and its kin raise.
+pub fn take_charge() -> io::Result<Arc<AtomicBool>> {
+    // Some sandboxes refuse. A daemon can then escape, though the rest of a trial cannot.
+    let _ = process::set_child_subreaper(Some(process::getpid()));
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Under nohup the signal is ignored, and must stay so.
+        if signal != SIGHUP || !ignores(signal) {
+            signal_hook::flag::register(signal, interrupted.clone())?;
+        }
+    }
+    Ok(interrupted)
+}
+
+fn ignores(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// Starts a command away from the terminal's signals, with its output appended to a file.
+#[allow(unsafe_code)]
+pub fn start(command: &mut Command, log: &Path) -> io::Result<Child> {
+    let log = File::options().create(true).append(true).open(log)?;
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+    let die_with_parent = || Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?);
+    // SAFETY: the hook makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(die_with_parent) }.spawn()
+}
+
+/// Ends the program under a `gpudiag run`, and gives that time to save the run.
+pub fn end(run: &mut Child) {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let below = tree::family(run.id()).into_iter().skip(1);
+        match signal {
+            Signal::TERM => send(run.id(), signal),
+            _ => below.for_each(|(pid, _)| send(pid, signal)),
+        }
+        let since = Instant::now();
+        while since.elapsed() < GRACE {
+            if !matches!(run.try_wait(), Ok(None)) {
+                return;
+            }
+            std::thread::sleep(TICK);
+        }
+    }
+}
+
+/// Kills and reaps every descendant of this process.
+pub fn sweep() {
+    let since = Instant::now();
+    loop {
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+        let left = tree::family(std::process::id());
+        if left.len() <= 1 || since.elapsed() > GRACE {
+            return;
+        }
+        left.into_iter().skip(1).for_each(|(pid, _)| send(pid, Signal::KILL));
+        std::thread::sleep(TICK / 4);
+    }
+}
+
+fn send(pid: u32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
+        let _ = process::kill_process(pid, signal);
+    }
+}
