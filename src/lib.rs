@@ -4,6 +4,11 @@
 //! Data flows one way: `capture` writes `evidence`, `diagnosis` turns that into a `report`, and
 //! `render` formats it.
 
+#![cfg_attr(
+    not(has_probe),
+    allow(dead_code, unused_imports, reason = "only commands that need the probe use some parts")
+)]
+
 #[cfg(feature = "cli")]
 mod capture;
 #[cfg(feature = "cli")]

@@ -11,7 +11,7 @@ import time
 ROUNDS = 3
 
 
-def seconds(command):
+def seconds(command: list[str]) -> float:
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1) or not done.stdout:
@@ -19,7 +19,7 @@ def seconds(command):
     return time.perf_counter() - start
 
 
-def main():
+def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     commands = {

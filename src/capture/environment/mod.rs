@@ -53,6 +53,9 @@ pub fn gather(request: Request) -> Result<Environment> {
         let driver = scope.spawn(|| driver::read(&host, libcuda));
         let system = scope.spawn(|| system::read(&host));
         let mut unseen = Vec::new();
+        if !cfg!(target_os = "linux") {
+            unseen.push("which CUDA libraries would load: only Linux's loader is followed".into());
+        }
         let python = match python::read(&host, request.python.as_deref()) {
             Err(error) if request.python.is_none() => {
                 unseen.push(format!("Python packages: {error:#}"));

@@ -26,7 +26,7 @@ pub fn read(host: &Host, chosen: Option<&Path>) -> Result<Python> {
         return first.or_else(|_| ask(host, Path::new("python3")));
     };
     // A virtual environment's folder is as good as its interpreter.
-    let inside = program.join("bin/python");
+    let inside = program.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     ask(host, if inside.is_file() { &inside } else { program })
 }
 

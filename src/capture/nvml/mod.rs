@@ -4,6 +4,7 @@
 #[path = "../../../tests/fake/nvml/mod.rs"]
 mod fake;
 mod log;
+#[cfg(target_os = "linux")]
 mod monitor;
 mod read;
 #[cfg(all(test, target_os = "linux"))]
@@ -11,6 +12,7 @@ mod tests;
 
 use std::ffi::OsStr;
 
+#[cfg(target_os = "linux")]
 pub use monitor::Monitor;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -35,6 +37,10 @@ fn open(library: Option<&OsStr>) -> Result<Nvml, String> {
 
 fn explain(error: &NvmlError) -> String {
     let words = match error {
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound if cfg!(windows) => {
+            "the NVIDIA driver's management library (nvml.dll) could not be loaded: no driver is \
+             installed"
+        }
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
             "the NVIDIA driver's management library (libnvidia-ml.so.1) could not be loaded: no \
              driver is installed, or this container was started without GPUs"

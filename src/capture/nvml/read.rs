@@ -176,14 +176,25 @@ fn peers(nvml: &Nvml, index: u32, count: u32) -> Vec<Peer> {
         if matches!(nvlink, Ok(nv::P2pStatus::Ok)) {
             return Some(Link::Nvlink);
         }
-        Some(match own.topology_common_ancestor(other).ok()? {
-            nv::TopologyLevel::Internal => Link::SameBoard,
-            nv::TopologyLevel::Single | nv::TopologyLevel::Multiple => Link::PcieSwitch,
-            nv::TopologyLevel::HostBridge => Link::PcieHostBridge,
-            nv::TopologyLevel::Node => Link::SameNumaNode,
-            nv::TopologyLevel::System => Link::AcrossNumaNodes,
-        })
+        pcie_link(&own, other)
     };
     let others = (0..count).filter(|&other| other != index);
     others.filter_map(|gpu| Some(Peer { gpu, link: link(gpu)? })).collect()
+}
+
+#[cfg(target_os = "linux")]
+fn pcie_link(own: &Device, other: Device) -> Option<Link> {
+    Some(match own.topology_common_ancestor(other).ok()? {
+        nv::TopologyLevel::Internal => Link::SameBoard,
+        nv::TopologyLevel::Single | nv::TopologyLevel::Multiple => Link::PcieSwitch,
+        nv::TopologyLevel::HostBridge => Link::PcieHostBridge,
+        nv::TopologyLevel::Node => Link::SameNumaNode,
+        nv::TopologyLevel::System => Link::AcrossNumaNodes,
+    })
+}
+
+/// NVML tells the topology only on Linux.
+#[cfg(not(target_os = "linux"))]
+fn pcie_link(_: &Device, _: Device) -> Option<Link> {
+    None
 }

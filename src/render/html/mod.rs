@@ -82,7 +82,10 @@ pub fn render(report: &Report, runs: &[Run], redact: Redact) -> String {
         runs.iter().flat_map(|run| run.processes.iter().map(move |it| (run, it))).collect();
     processes.retain(|(_, it)| it.all_work().next().is_some() || !it.ledger.totals.is_empty());
     let failed = report.fault.as_ref().and_then(|fault| fault.rank);
-    processes.sort_by_key(|(_, it)| (failed.is_some() && it.rank != failed, !it.is_eventful()));
+    processes.sort_by_key(|(_, it)| {
+        let died = it.fatal.as_ref().map_or(u64::MAX, |fatal| fatal.ms);
+        (failed.is_some() && it.rank != failed, died, !it.is_eventful())
+    });
     let own = own_code(runs);
     let activity = |(index, &(run, process)): (usize, &(&Run, &Process))| {
         let view = View { process, own: &own };
