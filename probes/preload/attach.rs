@@ -92,7 +92,8 @@ fn start() -> Result<Shared, String> {
     };
     let wanted = |name: &str| {
         name.ends_with("RANK")
-            || name == "SLURM_PROCID"
+            || name.ends_with("WORLD_SIZE")
+            || ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"].contains(&name)
             || VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start))
     };
     let hello = Hello {

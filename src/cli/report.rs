@@ -1,19 +1,27 @@
 //! `gpudiag report`
 
+use std::collections::HashSet;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::output;
-use crate::diagnosis;
-use crate::evidence::run::{self, Run};
+use crate::diagnosis::cluster::{self, Part};
+use crate::evidence::run::manifest::Manifest;
+use crate::evidence::run::{self, Run, find};
 use crate::render::Format;
-use crate::report::{Outcome, Report};
+use crate::render::words::counted;
+use crate::report::Outcome;
+
+/// Each holds one run in memory at a time.
+const MOST_THREADS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run folders [default: the latest in ./gpudiag-runs]
+    /// Run folders, or folders that hold them [default: the latest job in ./gpudiag-runs]
     #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// How to print the report
@@ -25,34 +33,69 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    ensure!(
-        args.runs.len() < 2 || args.format != Format::Json,
-        "a JSON report covers one run. Give the folders one at a time"
-    );
-    let folders = if args.runs.is_empty() { vec![run::latest()?] } else { args.runs.clone() };
-    let (mut reports, mut unreadable) = (Vec::new(), false);
-    for (number, folder) in (1..).zip(&folders) {
+    let latest = args.runs.is_empty().then(run::latest).transpose()?;
+    let mut folders = latest.as_deref().map(find::with_peers).unwrap_or_default();
+    for given in &args.runs {
+        folders.extend(find::runs_under(given)?);
+    }
+    let mut seen = HashSet::new();
+    folders.retain(|folder| seen.insert(folder.canonicalize().unwrap_or(folder.clone())));
+
+    let (mut parts, mut runs, mut unreadable) = (Vec::new(), Vec::new(), 0);
+    for opened in open_all(&folders, &args.own) {
         // One rank's damaged folder must not hide the others.
-        let Ok(mut run) = Run::open(folder).inspect_err(output::complain) else {
-            unreadable = true;
-            continue;
-        };
-        run.manifest.settings.own.extend(args.own.iter().cloned());
-        let report = diagnosis::run::diagnose(&run);
-        if folders.len() > 1 {
-            let gap = if reports.is_empty() { "" } else { "\n" };
-            output::print(&format!("{gap}run {number} of {}:\n", folders.len()))?;
+        match opened.inspect_err(output::complain) {
+            Ok((part, run)) => {
+                parts.push(part);
+                runs.push(run);
+            }
+            Err(_) => unreadable += 1,
         }
-        output::print(&output::shown(&report, &[run], args.format, output::stdout_style()))?;
-        reports.push(report);
     }
-    // A run that ended well can still have leaked.
-    let has_problem = |report: &Report| {
-        matches!(report.outcome, Outcome::Fault | Outcome::Failed) || !report.findings.is_empty()
+    let mut jobs = cluster::into_jobs(parts);
+    if let Some(latest) = latest {
+        jobs.retain(|parts| parts.iter().any(|part| part.folder == latest));
+    }
+    if jobs.is_empty() {
+        return Ok(ExitCode::from(super::COULD_NOT_TRY));
+    }
+    let mut report = cluster::compare(&jobs);
+    report.unseen.extend(
+        (unreadable > 0)
+            .then(|| format!("{} that could not be read", counted(unreadable, "folder"))),
+    );
+    output::print(&output::shown(&report, &runs, args.format, output::stdout_style()))?;
+    Ok(match report.outcome {
+        // A run that ended well can still have leaked.
+        _ if !report.findings.is_empty() => ExitCode::FAILURE,
+        Outcome::Clean if unreadable > 0 => ExitCode::from(super::COULD_NOT_TRY),
+        _ => output::verdict(&report),
+    })
+}
+
+/// Diagnoses each run. Of several, only the names that a shared report must lose are kept.
+fn open_all(folders: &[PathBuf], own: &[String]) -> Vec<Result<(Part, Run)>> {
+    let open = |folder: &PathBuf| {
+        let mut run = Run::open(folder)?;
+        run.manifest.settings.own.extend(own.iter().cloned());
+        let part = Part::of(&run, folder);
+        if folders.len() > 1 {
+            let Manifest { host, variables, .. } = run.manifest;
+            run = Run {
+                manifest: Manifest { host, variables, ..Manifest::default() },
+                ..Run::default()
+            };
+        }
+        Ok((part, run))
     };
-    if reports.iter().any(has_problem) {
-        return Ok(ExitCode::FAILURE);
-    }
-    let undecided = unreadable || reports.iter().any(|report| report.outcome == Outcome::Unknown);
-    Ok(if undecided { ExitCode::from(super::COULD_NOT_TRY) } else { ExitCode::SUCCESS })
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    thread::scope(|scope| {
+        let shares = folders.chunks(folders.len().div_ceil(threads).max(1));
+        let workers: Vec<_> =
+            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(open)))).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    })
 }

@@ -1,25 +1,31 @@
 //! `gpudiag run`
 
+mod announce;
+mod repeat;
+
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::output;
+use announce::Announcer;
+use repeat::{Series, Tally, Verdict};
+
 use super::time::time;
-use crate::capture::supervise::{self, Folder, Request, Stage};
-use crate::diagnosis;
-use crate::evidence::run::Run;
+use super::{RUN_FAILED, output};
+use crate::capture::supervise::{self, Folder, Interruption, Request, Stage, pattern};
 use crate::evidence::run::manifest::{Exit, Mode, Settings};
-use crate::render::{self, Format, Style};
-use crate::report::Report;
+use crate::evidence::run::placement::Placement;
+use crate::evidence::run::{RUNS, Run};
+use crate::render::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How closely to watch
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    /// Where to save the run [default: gpudiag-runs/<time>-<host>-<pid>]
+    /// Where to save the run; %h, %r and %j stand for the host, rank and job [default: gpudiag-runs/<time>-<host>-<pid>]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// How to print the report
@@ -43,6 +49,14 @@ pub struct Args {
     /// What to do about a hang
     #[arg(long, value_enum, default_value_t, requires = "hang_timeout")]
     on_hang: OnHang,
+    /// Run the command up to this many times, until a GPU fault shows
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    repeat: Option<u64>,
+    #[arg(long, hide = true, requires = "repeat")]
+    so_far: Option<Tally>,
+    /// Exit with 0 for a clean run, 1 for a GPU fault and 125 for any other failure, for `git bisect run`
+    #[arg(long)]
+    verdict: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -58,79 +72,77 @@ enum OnHang {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    let Args { mode, own, leaks, dump, format, .. } = args;
+    let placement = Placement::read(|name| std::env::var(name).ok());
+    if args.repeat.is_some() && placement.is_one_of_many() {
+        warn(
+            "one rank cannot be repeated without the others. Put `gpudiag run --repeat` before the launcher",
+        );
+        return ExitCode::from(RUN_FAILED);
+    }
+    let Args { mode, own, leaks, dump, .. } = args;
     let hang_timeout_ms = args.hang_timeout.map(|timeout| timeout.as_millis() as u64);
     let request = Request {
         command: args.command,
-        out: args.out,
+        out: args.out.as_deref().map(|out| pattern::fill(out, &placement)),
         settings: Settings { mode, own, leaks, dump, hang_timeout_ms },
         kill_on_hang: args.on_hang == OnHang::Kill,
         keep_dump: args.keep_dump,
+        may_repeat: args.repeat.is_some(),
     };
-    let mut announced = None;
+    let mut series = args.repeat.map(|most| Series::resume(most, args.so_far.unwrap_or_default()));
+    let interruption = (args.verdict || series.is_some()).then(Interruption::watch);
+    let shared = args.out.map_or(RUNS.into(), |out| pattern::shared(&out, &placement));
+    let announcer = Arc::new(Mutex::new(Announcer::new(args.format, &placement, shared)));
+    let listener = announcer.clone();
     let saved = move |run: &Run, folder: &Folder, stage| {
-        if stage != Stage::Running {
-            let report = publish(run, folder);
-            let saved_in = folder.path().filter(|_| run.damage.is_empty());
-            announce(&report, saved_in, stage, format, announced.as_ref());
-            announced = Some(report);
+        if let Ok(mut announcer) = listener.lock() {
+            announcer.saved(run, folder, stage);
         }
     };
-    match supervise::run(&request, &warn, saved) {
-        Ok(Exit::Code(code)) => ExitCode::from(code as u8),
-        Ok(Exit::Signal(signal)) => {
-            supervise::die_of(signal);
-            ExitCode::from(128 + signal as u8)
-        }
+    let (exit, folder) = match supervise::run(&request, &warn, saved) {
+        Ok(ended) => ended,
         Err(refusal) => {
             warn(&refusal.message);
-            ExitCode::from(refusal.status)
+            // `git bisect` would take 126 and 127 for a bad commit.
+            return ExitCode::from(if args.verdict { RUN_FAILED } else { refusal.status });
+        }
+    };
+    let Ok(mut announcer) = announcer.lock() else { return ExitCode::from(RUN_FAILED) };
+    let mut verdict = announcer.latest().map_or(Verdict::Unrelated, Verdict::of);
+    let interrupted = interruption.and_then(Interruption::finish);
+    if let Some(series) = &mut series {
+        series.count(verdict);
+        if interrupted.is_none() && series.goes_on() {
+            warn(&series.progress(announcer.latest()));
+            folder.inspect(Folder::discard);
+            warn(&format!("cannot start the next run: {}", series.start_next()));
+            return ExitCode::from(RUN_FAILED);
+        }
+    }
+    announcer.announce(Stage::Ended);
+    if let Some(series) = &series {
+        verdict = series.verdict();
+        if args.format != Format::Json {
+            warn(&series.conclusion());
+        }
+    }
+    match (args.verdict, interrupted) {
+        (true, None) => ExitCode::from(verdict.status()),
+        (true, Some(signal)) => end_as(Exit::Signal(signal)),
+        (false, _) => end_as(exit),
+    }
+}
+
+fn end_as(exit: Exit) -> ExitCode {
+    match exit {
+        Exit::Code(code) => ExitCode::from(code as u8),
+        Exit::Signal(signal) => {
+            supervise::die_of(signal);
+            ExitCode::from(128 + signal as u8)
         }
     }
 }
 
 pub fn warn(text: &str) {
     output::tell(&format!("gpudiag: {}", render::printable(text)));
-}
-
-/// Diagnoses a run, and puts the report into its folder.
-pub fn publish(run: &Run, folder: &Folder) -> Report {
-    let report = diagnosis::run::diagnose(run);
-    for (name, format) in [("report.json", Format::Json), ("report.txt", Format::Text)] {
-        if let Err(error) =
-            folder.write(name, render::report(&report, format, Style::PLAIN).as_bytes())
-        {
-            warn(&format!("{name} could not be saved ({})", error.kind()));
-        }
-    }
-    report
-}
-
-fn announce(
-    report: &Report,
-    saved_in: Option<&Path>,
-    stage: Stage,
-    format: Format,
-    earlier: Option<&Report>,
-) {
-    let verdict = |report: &Report| {
-        (
-            report.fault.as_ref().map(|fault| fault.site.clone()),
-            report.findings.first().map(|lead| lead.cause),
-        )
-    };
-    let repeats = format != Format::Json
-        && earlier.is_some_and(|earlier| verdict(earlier) == verdict(report));
-    let gap = if format == Format::Json { "" } else { "\n" };
-    match repeats {
-        true => warn(&format!("the diagnosis above stands: {}", report.summary)),
-        false => output::tell(&format!(
-            "{gap}{}",
-            output::shown(report, &[], format, output::stderr_style())
-        )),
-    }
-    if let Some(path) = saved_in.filter(|_| format != Format::Json) {
-        let running = if stage == Stage::Incident { "the command is still running; " } else { "" };
-        warn(&format!("{running}the run is saved in {}", path.display()));
-    }
 }

@@ -1,6 +1,7 @@
 //! Formats reports. Text that came from a user's program stays text in every format.
 
 pub mod check;
+mod cluster;
 pub mod environment;
 pub mod html;
 pub mod markdown;

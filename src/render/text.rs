@@ -28,6 +28,13 @@ pub fn render(report: &Report, style: Style) -> String {
     if let Some(finding) = lead {
         page.finding(finding);
     }
+    for (index, line) in super::cluster::rank_lines(&report.cluster.ranks).iter().enumerate() {
+        page.paragraph(if index == 0 { "ranks:" } else { "   =" }, BLUE, line);
+    }
+    page.text += &super::cluster::job_table(&report.cluster.jobs);
+    for repeat in &report.cluster.repeats {
+        page.paragraph("repeats:", BLUE, &repeat.summary);
+    }
     for finding in report.findings.iter().skip(usize::from(lead.is_some())).take(SUSPECTS_SHOWN) {
         let label = format!("{}[{}]:", name_of(finding.grade), name_of(finding.cause));
         page.paragraph(&label, YELLOW, &finding.summary);

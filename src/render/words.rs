@@ -28,6 +28,20 @@ pub fn stream(name: &str) -> String {
     if name == "default" { "the default stream".into() } else { format!("stream {name}") }
 }
 
+/// `rank 3`, `ranks 0-2, 5`, from numbers in order. A long list is cut short.
+pub fn ranks(numbers: &[u32]) -> String {
+    const MOST_RANGES: usize = 8;
+    let ranges = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).take(MOST_RANGES);
+    let left = numbers.len() - ranges.clone().map(<[u32]>::len).sum::<usize>();
+    let range = |range: &[u32]| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => range[0].to_string(),
+    };
+    let noun = if numbers.len() == 1 { "rank" } else { "ranks" };
+    let more = if left > 0 { format!(" and {} more", count(left as u64)) } else { String::new() };
+    format!("{noun} {}{more}", ranges.map(range).collect::<Vec<_>>().join(", "))
+}
+
 /// `38th`
 pub fn ordinal(number: u64) -> String {
     let ending = match (number % 10, number % 100) {
@@ -94,6 +108,8 @@ mod tests {
             ["1 byte", "1,023 bytes", "64 MiB", "1.5 GiB"]
         );
         assert_eq!(counted(2, "launch"), "2 launches");
+        assert_eq!([ranks(&[3]), ranks(&[0, 1, 2, 5])], ["rank 3", "ranks 0-2, 5"]);
+        assert!(ranks(&Vec::from_iter((0..20).step_by(2))).ends_with("12, 14 and 2 more"));
         assert_eq!(
             [541, 12_340, 250_000, 12_000_000].map(time),
             ["541 ms", "12.3 s", "4 min 10 s", "3 h 20 min"]

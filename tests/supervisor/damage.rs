@@ -33,7 +33,7 @@ fn what_is_no_run_folder_is_named() {
     let scratch = saved("work");
     scratch.sh("$G report missing").exits(2).says("does not exist");
     scratch.sh("$G report out/output.log").exits(2).says("gpudiag explain");
-    scratch.sh("$G report .").exits(2).says("not a run folder");
+    scratch.sh("mkdir -p empty/inside; $G report empty").exits(2).says("not a run folder");
 }
 
 #[test]

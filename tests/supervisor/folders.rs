@@ -40,9 +40,10 @@ fn report_exits_by_the_worst_of_its_runs_and_reads_past_a_bad_one() {
     scratch.sh("$G run --out good ./job work; $G run --out bad ./job fault");
     scratch.sh("$G report good").exits(0);
     scratch.sh("$G report good bad").exits(1);
-    scratch.sh("$G report --format json good bad").exits(2).says("one run");
+    let table = scratch.sh("$G report --format json good bad").exits(1).json();
+    assert_eq!(table["jobs"].as_array().map(Vec::len), Some(2));
     let ended = scratch.sh("$G report missing good").exits(2).says("missing does not exist");
-    assert!(ended.out.contains("run 2 of 2"));
+    assert!(ended.out.starts_with("clean:"));
     scratch.sh("$G report missing bad").exits(1);
 }
 

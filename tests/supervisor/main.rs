@@ -13,6 +13,7 @@ mod harness;
 mod lifetime;
 mod mounts;
 mod mutation;
+mod repeat;
 mod secrets;
 mod signals;
 mod starting;

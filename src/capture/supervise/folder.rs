@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::evidence::run::{MANIFEST, RUNS};
+use crate::evidence::run::manifest::Manifest;
+use crate::evidence::run::{GPUS, MANIFEST, MOST_PROCESSES, OUTPUT, RUNS, process_file};
 
 const MOST_NUMBERED: u32 = 100_000;
 
@@ -64,12 +65,22 @@ impl Folder {
         })
     }
 
-    /// For a command that never started.
-    pub fn give_back(&self) {
-        if let Some(folder) = &self.path
-            && fs::remove_file(folder.join(MANIFEST)).is_ok()
-            && !self.borrowed
-        {
+    /// Saves a run in which nothing has happened, so that the folder is readable from the start.
+    pub fn begin(&self, manifest: &Manifest) {
+        let manifest = serde_json::to_vec(manifest).expect("a run holds only plain data");
+        // A later save reports what cannot be written.
+        for (name, contents) in [(GPUS, &b"{}"[..]), (OUTPUT, b""), (MANIFEST, &manifest)] {
+            let _ = self.write(name, contents);
+        }
+    }
+
+    /// Removes the run. What the job itself put in the folder stays.
+    pub fn discard(&self) {
+        let Some(folder) = &self.path else { return };
+        let remove = |name: &str| fs::remove_file(folder.join(name)).is_ok();
+        let _ = [MANIFEST, GPUS, OUTPUT, "report.json", "report.txt"].map(remove);
+        let _ = (0..MOST_PROCESSES).all(|index| remove(&process_file(index)));
+        if !self.borrowed {
             let _ = fs::remove_dir(folder);
         }
     }

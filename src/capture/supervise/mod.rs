@@ -12,6 +12,7 @@ pub mod keeper;
 mod launch;
 mod listener;
 mod output;
+pub mod pattern;
 mod relay;
 mod saver;
 mod secrets;
@@ -29,7 +30,7 @@ use std::time::{Duration, Instant};
 pub use folder::Folder;
 pub use launch::CannotStart;
 pub use saver::Stage;
-pub use signals::die_of;
+pub use signals::{Interruption, die_of};
 
 use crate::evidence::run::Run;
 use crate::evidence::run::manifest::{Exit, Settings};
@@ -45,6 +46,8 @@ pub struct Request {
     pub settings: Settings,
     pub kill_on_hang: bool,
     pub keep_dump: bool,
+    /// The command may be run again, so gpudiag holds on to the descriptors that it was given.
+    pub may_repeat: bool,
 }
 
 /// Runs the command to its end. `tell` gets warnings, and `saved` the run at each stage.
@@ -52,13 +55,14 @@ pub fn run(
     request: &Request,
     tell: &dyn Fn(&str),
     saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
-) -> Result<Exit, CannotStart> {
+) -> Result<(Exit, Option<Folder>), CannotStart> {
     signals::survive_file_size_limit();
     let program = launch::find(&request.command[0])?;
     let started = Instant::now();
     let folder = Folder::create(request.out.as_deref(), tell);
     let redactor = secrets::redactor(&request.command);
     let mut manifest = launch::manifest(request, &redactor);
+    folder.begin(&manifest);
     let mut command = launch::command(&program, request);
     let mut watcher = watcher::Watcher::new(&request.settings);
     if let Err(why) = watcher.preload(&program, &mut command, &folder) {
@@ -75,10 +79,12 @@ pub fn run(
     let signals = signals::Caught::start();
     let mut child = launch::spawn(command, &program).inspect_err(|_| {
         relays.finish(|| false);
-        folder.give_back();
+        folder.discard();
     })?;
-    descriptors::release_input();
-    descriptors::close_inherited();
+    if !request.may_repeat {
+        descriptors::release_input();
+        descriptors::close_inherited();
+    }
     let forwarder = signals.forward_to(&child, keeper, relays.terminals());
     let mut saver = saver::Saver::start(folder, redactor, started, saved);
 
@@ -119,8 +125,7 @@ pub fn run(
     let ended = Instant::now();
     manifest.gaps.extend(relays.finish(|| forwarder.is_out_of_patience(ended)));
     watcher.finish(child.id(), exit);
-    saver.finish(watcher.update(&manifest, relays.output(false)));
-    Ok(exit)
+    Ok((exit, saver.finish(watcher.update(&manifest, relays.output(false)))))
 }
 
 fn exit_of(child: &mut Child) -> Option<Exit> {

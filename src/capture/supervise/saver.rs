@@ -42,7 +42,7 @@ pub struct Update {
 pub struct Saver {
     updates: Sender<(Update, Stage)>,
     busy: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<Folder>,
 }
 
 impl Saver {
@@ -62,6 +62,7 @@ impl Saver {
                 saved(&store.run, &store.folder, stage);
                 working.store(false, Ordering::Release);
             }
+            store.folder
         });
         Self { updates, busy, thread }
     }
@@ -76,10 +77,10 @@ impl Saver {
         let _ = self.updates.send((update, stage));
     }
 
-    pub fn finish(mut self, update: Update) {
+    pub fn finish(mut self, update: Update) -> Option<Folder> {
         self.save(update, Stage::Ended);
         drop(self.updates);
-        let _ = self.thread.join();
+        self.thread.join().ok()
     }
 }
 

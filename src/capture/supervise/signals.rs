@@ -1,6 +1,7 @@
 //! Passes signals on, so that the command gets each exactly once.
 
 use std::process::Child;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -47,6 +48,30 @@ fn unless_ignored(signals: impl IntoIterator<Item = i32>) -> impl Iterator<Item 
 pub fn survive_file_size_limit() {
     for signal in unless_ignored([SIGXFSZ]) {
         let _ = signal_hook::flag::register(signal, Arc::default());
+    }
+}
+
+/// Remembers a signal that asks gpudiag to end, whatever the command makes of it.
+#[derive(Default)]
+pub struct Interruption {
+    signal: Arc<AtomicUsize>,
+    obeyed: Arc<AtomicBool>,
+}
+
+impl Interruption {
+    pub fn watch() -> Self {
+        let own = Self::default();
+        for signal in unless_ignored(ENDING) {
+            let _ = signal_hook::flag::register_usize(signal, own.signal.clone(), signal as usize);
+            let _ = signal_hook::flag::register_conditional_default(signal, own.obeyed.clone());
+        }
+        own
+    }
+
+    /// The signal, if one has come. A later one ends gpudiag at once, so that none is missed.
+    pub fn finish(self) -> Option<i32> {
+        self.obeyed.store(true, Ordering::SeqCst);
+        Some(self.signal.load(Ordering::SeqCst) as i32).filter(|&signal| signal != 0)
     }
 }
 

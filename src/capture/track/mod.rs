@@ -19,6 +19,7 @@ use rustc_hash::FxHashSet;
 
 use crate::evidence::dump::Dump;
 use crate::evidence::run::manifest::Exit;
+use crate::evidence::run::placement::Placement;
 use crate::evidence::run::process::{Call, Crash, Fatal, Key, Process};
 use crate::evidence::run::work::{Action, Launch, Work};
 use crate::wire::event::{self, Event};
@@ -26,8 +27,6 @@ use crate::wire::ring::Read;
 use crate::wire::shared::Shared;
 use crate::wire::{self, Hello};
 
-const RANK_VARIABLES: [&str; 5] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const MOST_LIBRARIES: usize = 4096;
 
 /// A recording whose stacks have yet to be given names.
@@ -62,7 +61,7 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(shared: Shared, pid: u32, hello: Hello, epoch: u64) -> Self {
         let variables: BTreeMap<String, String> = hello.variables.into_iter().collect();
-        let rank = RANK_VARIABLES.iter().find_map(|name| variables.get(*name)?.parse().ok());
+        let rank = Placement::of_process(&variables).rank;
         let process = Process {
             pid,
             rank,

@@ -1,1 +1,190 @@
 //! Merges the ranks of a job, and compares jobs.
+//!
+//! Hosts' clocks are never compared. A failure is placed before another by what can cause what, by
+//! one host's own clock, or by the count of collectives, which the ranks share.
+
+mod behind;
+mod first;
+mod grouping;
+mod jobs;
+mod member;
+mod part;
+mod testimony;
+
+use std::collections::BTreeMap;
+
+pub use grouping::into_jobs;
+pub use jobs::compare;
+use member::{Fate, Member};
+pub use part::Part;
+
+use crate::render::words::{counted, ranks};
+use crate::report::{Cause, Finding, Grade, Outcome, Rank, RankState, Report};
+
+const MOST_UNSEEN: usize = 8;
+
+/// The ranks of one job.
+struct Ranks<'a> {
+    parts: &'a [Part],
+    /// In order, each with the index of its part.
+    members: Vec<(usize, &'a Member)>,
+    /// Those that left no recording.
+    missing: Vec<u32>,
+}
+
+/// What comparing the ranks gave.
+struct Ruling {
+    report: Report,
+    first: Option<u32>,
+    behind: Vec<u32>,
+}
+
+/// The report on one job. There must be at least one part.
+pub fn merge(parts: &[Part]) -> Report {
+    let job = Ranks::of(parts);
+    if job.members.len() < 2 {
+        return parts[0].report.clone();
+    }
+    let Ruling { mut report, first, behind } =
+        first::rule(&job).or_else(|| behind::rule(&job)).unwrap_or_else(|| job.without_a_culprit());
+    report.cluster.ranks = job.rows(first, &behind, report.outcome);
+    report.launches =
+        Some(parts.iter().filter_map(|part| part.report.launches).fold(0, u64::saturating_add));
+    job.add_unseen(&mut report);
+    report
+}
+
+impl<'a> Ranks<'a> {
+    fn of(parts: &'a [Part]) -> Self {
+        let members = parts
+            .iter()
+            .enumerate()
+            .flat_map(|(at, part)| part.members.iter().map(move |member| (at, member)));
+        let mut members: Vec<_> = members.collect();
+        members.sort_by_key(|(_, member)| member.rank);
+        let size = parts.iter().filter_map(|part| part.placement.size).max().unwrap_or(0);
+        let is_missing =
+            |rank: &u32| members.binary_search_by_key(rank, |(_, member)| member.rank).is_err();
+        Self { parts, missing: (0..size).filter(is_missing).collect(), members }
+    }
+
+    fn those(&self, fits: impl Fn(&Member) -> bool) -> Vec<u32> {
+        self.members
+            .iter()
+            .filter(|(_, member)| fits(member))
+            .map(|(_, member)| member.rank)
+            .collect()
+    }
+
+    /// No rank had trouble of its own, and none waited in vain.
+    fn without_a_culprit(&self) -> Ruling {
+        let severity = |part: &&Part| match part.report.outcome {
+            Outcome::Fault => 0,
+            Outcome::Failed => 1,
+            Outcome::Unknown => 2,
+            Outcome::Clean if part.report.findings.is_empty() => 4,
+            Outcome::Clean => 3,
+        };
+        let worst = self.parts.iter().min_by_key(severity).expect("a job has a part");
+        let mut report = worst.report.clone();
+        let bereft = self.those(|member| member.fate == Fate::LostPeer);
+        let mut silent =
+            [self.those(|member| member.fate == Fate::Unrecorded), self.missing.clone()].concat();
+        silent.sort_unstable();
+        let all = counted(self.members.len() as u64, "rank");
+        if !bereft.is_empty() && !silent.is_empty() {
+            let summary =
+                format!("the failure began on a rank that left no last word: {}", ranks(&silent));
+            let next = "look at the scheduler's log and `dmesg` on that host, for a node failure or the out-of-memory killer";
+            let evidence = format!(
+                "{} lost a peer, and no recorded rank had an error of its own",
+                ranks(&bereft)
+            );
+            report = Report::new(
+                Outcome::Failed,
+                "the job lost a rank, and the recordings do not say why",
+            );
+            report.findings.push(
+                Finding::new(Cause::PeerFailure, Grade::Suspected, summary, next)
+                    .because([evidence]),
+            );
+        } else if self.parts.len() > 1 {
+            let launches = self
+                .parts
+                .iter()
+                .filter_map(|part| part.report.launches)
+                .fold(0, u64::saturating_add);
+            let launches = counted(launches, "launch");
+            if report.outcome == Outcome::Clean && self.missing.is_empty() {
+                report.summary = format!("all {all} succeeded, with no GPU fault in {launches}");
+            } else if report.outcome == Outcome::Clean {
+                (report.outcome, report.summary) = (
+                    Outcome::Unknown,
+                    format!("the {all} that were recorded succeeded, but the job had more"),
+                );
+            } else if self.members.iter().all(|(_, member)| member.fate == Fate::Unrecorded) {
+                report.summary = format!(
+                    "no GPU fault in the {launches} that {all} last saved, and no end is recorded: the job is still going, or was killed"
+                );
+            }
+        }
+        Ruling { report, first: None, behind: Vec::new() }
+    }
+
+    fn rows(&self, first: Option<u32>, behind: &[u32], outcome: Outcome) -> Vec<Rank> {
+        let explained = first.is_some() || !behind.is_empty();
+        let row = |&(at, member): &(usize, &Member)| {
+            let state = match member.fate {
+                _ if behind.binary_search(&member.rank).is_ok() => RankState::Behind,
+                Fate::Own(_) => RankState::Failed,
+                Fate::Succeeded => RankState::Clean,
+                Fate::LostPeer | Fate::Waited => RankState::Victim,
+                Fate::Stopped if explained => RankState::Victim,
+                Fate::Stopped | Fate::Unrecorded => RankState::Unknown,
+            };
+            let launched = member.collectives.filter(|&launched| launched > 0);
+            Rank {
+                rank: member.rank,
+                host: Some(self.parts[at].host.clone()),
+                device: member.device.as_ref().map(|device| device.ordinal),
+                bus_id: member.bus_id(),
+                state,
+                first: first == Some(member.rank) && outcome != Outcome::Clean,
+                summary: if state == RankState::Behind {
+                    "never joined the others".into()
+                } else {
+                    member.story.clone()
+                },
+                collectives: launched,
+            }
+        };
+        let absent = |&rank: &u32| Rank {
+            rank,
+            summary: "left no recording here".into(),
+            ..Rank::default()
+        };
+        let mut rows: Vec<Rank> =
+            self.members.iter().map(row).chain(self.missing.iter().map(absent)).collect();
+        rows.sort_by_key(|row| row.rank);
+        rows
+    }
+
+    /// What could not be seen of the other parts, once for all the ranks that it is true of.
+    fn add_unseen(&self, report: &mut Report) {
+        let mut gaps: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+        for &(at, member) in self.members.iter().filter(|_| self.parts.len() > 1) {
+            for gap in
+                self.parts[at].report.unseen.iter().filter(|gap| !report.unseen.contains(gap))
+            {
+                gaps.entry(gap).or_default().push(member.rank);
+            }
+        }
+        let more = gaps.len().saturating_sub(MOST_UNSEEN);
+        let listed =
+            gaps.iter().take(MOST_UNSEEN).map(|(gap, on)| format!("on {}: {gap}", ranks(on)));
+        report.unseen.extend(listed);
+        report.unseen.extend(
+            (more > 0).then(|| format!("{more} more things, which the ranks' own reports list")),
+        );
+    }
+}

@@ -24,7 +24,9 @@ mod xid;
 pub use asserts::assert_finding;
 pub use known::known_issues;
 pub use lookup::look_up;
+pub use messages::is_echo;
 use origin::Origin;
+pub use peers::own_exception;
 
 use crate::evidence::log::Log;
 use crate::report::{Finding, Grade, Outcome, Report};

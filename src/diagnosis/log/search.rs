@@ -1,5 +1,8 @@
 //! Searches the lines that were kept of a log.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::evidence::log::{Line, LineKind, Log};
@@ -7,12 +10,18 @@ use crate::evidence::log::{Line, LineKind, Log};
 const LONGEST_QUOTE: usize = 200;
 
 /// A pattern of a rule. Case does not matter.
-pub struct Pattern(Regex);
+pub struct Pattern(Arc<Regex>);
 
 impl Pattern {
     pub fn new(source: &str) -> Self {
-        let regex = RegexBuilder::new(source).unicode(false).case_insensitive(true).build();
-        Self(regex.expect("the rules' patterns are valid"))
+        // A job has a log for each of its ranks, and compiling costs far more than searching.
+        static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
+        let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+        let regex = compiled.entry(source.to_owned()).or_insert_with(|| {
+            let regex = RegexBuilder::new(source).unicode(false).case_insensitive(true).build();
+            Arc::new(regex.expect("the rules' patterns are valid"))
+        });
+        Self(regex.clone())
     }
 
     pub fn matches(&self, text: &str) -> bool {

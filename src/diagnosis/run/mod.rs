@@ -19,17 +19,21 @@ use crate::render::words::counted;
 use crate::report::{Certainty, Fault, Finding, Grade, Outcome, Report};
 
 pub fn diagnose(run: &Run) -> Report {
+    super::cluster::merge(&[super::cluster::Part::of(run, "")])
+}
+
+/// The report on a run, before its ranks are compared.
+pub fn as_a_whole(run: &Run, log: &log::Log) -> Report {
     let own = OwnCode::with_packages(&run.manifest.settings.own);
-    let log = log::read_output(run.output.as_bytes());
-    let said = super::log::diagnose(&log);
+    let said = super::log::diagnose(log);
     let launches = run
         .processes
         .iter()
         .fold(run.manifest.other_launches, |sum, process| sum.saturating_add(process.launches));
-    let case = Case::find(run, &own, &log, &said);
+    let case = Case::find(run, &own, log, &said);
     let mut report = match &case {
         Some(case) => with_incident(case),
-        None => without_incident(run, &own, &log, launches),
+        None => without_incident(run, &own, log, launches),
     };
     report.launches = Some(launches);
     report.notes.extend(remarks::notes(run, &own, case.as_ref()));

@@ -1,8 +1,10 @@
 //! The run folder: everything that a diagnosis needs, and nothing that ties it to a machine.
 
 pub mod collectives;
+pub mod find;
 pub mod ledger;
 pub mod manifest;
+pub mod placement;
 pub mod process;
 pub mod trial;
 pub mod work;
