@@ -48,7 +48,16 @@ pub fn driver(code: u32) -> Status {
 
 /// A `cudnnStatus_t` from this major version of cuDNN, which renumbered them in 9.
 pub fn cudnn(code: u32, major: u32) -> Status {
-    status(if major >= 9 { Library::Cudnn } else { Library::Cudnn8 }, code)
+    let library = if major >= 9 { Library::Cudnn } else { Library::Cudnn8 };
+    let category =
+        numbered(library, code / 1000 * 1000).filter(|known| CUDNN_FAMILIES.contains(&known.name));
+    match (numbered(library, code), category) {
+        (None, Some(category)) => Status {
+            name: category.name.to_owned(),
+            text: format!("its sub-code {code} is newer than this gpudiag"),
+        },
+        _ => status(library, code),
+    }
 }
 
 /// A `cublasStatus_t`.
@@ -100,6 +109,7 @@ mod tests {
         assert_eq!(cudnn(3, 8).name, "CUDNN_STATUS_BAD_PARAM");
         assert_eq!(cudnn(2000, 9).name, "CUDNN_STATUS_BAD_PARAM");
         assert_eq!(cudnn(3, 9).name, "cuDNN error 3");
+        assert_eq!(cudnn(3099, 9).name, "CUDNN_STATUS_NOT_SUPPORTED");
         assert_eq!(cublas(13).name, "CUBLAS_STATUS_EXECUTION_FAILED");
     }
 

@@ -24,7 +24,9 @@ const FATBIN_WRAPPER: u32 = 0x4662_43b1;
 const BAD_IMAGE: [u32; 5] = [200, 209, 218, 221, 222];
 /// The statuses with which cuBLAS, and cuDNN 8 and 9, can hide a lack of memory or a dead context.
 const CUBLAS_VAGUE: [u32; 5] = [1, 3, 11, 13, 14];
-const CUDNN_VAGUE: [u32; 12] = [1, 2, 4, 7, 8, 1001, 4000, 4004, 5000, 5001, 5002, 5003];
+const CUDNN_VAGUE: [u32; 6] = [1, 2, 4, 7, 8, 1001];
+/// Internal errors and failures to execute, with whatever sub-codes a newer cuDNN adds.
+const CUDNN_VAGUE_CATEGORIES: std::ops::Range<u32> = 4000..6000;
 
 /// What libraries logged during each thread's current call.
 #[derive(Default)]
@@ -75,7 +77,7 @@ pub fn record(call: &Invocation<'_>, code: u32, work: Option<u64>) {
     let may_be_inherited = match library {
         Library::Driver => false,
         Library::Cublas => CUBLAS_VAGUE.contains(&code),
-        Library::Cudnn => CUDNN_VAGUE.contains(&code),
+        Library::Cudnn => CUDNN_VAGUE.contains(&code) || CUDNN_VAGUE_CATEGORIES.contains(&code),
     };
     if let Some(driver) = driver.filter(|_| may_be_inherited) {
         check_alive(call.recorder, driver);

@@ -21,6 +21,8 @@ struct Site {
     holder: Holder,
     /// The counts of work and of waits at its last allocation.
     seen: (u64, u64),
+    /// The count of steps at its first allocation.
+    began: u64,
 }
 
 #[derive(Default)]
@@ -31,6 +33,8 @@ pub struct Book {
     totals: BTreeMap<u32, Timeline>,
     work: u64,
     waits: u64,
+    /// Launches and waits, which measure the program's progress.
+    steps: u64,
     /// GPUs on which a context has ended since the last allocation.
     emptied: BTreeSet<u32>,
     frozen: bool,
@@ -40,10 +44,12 @@ pub struct Book {
 impl Book {
     pub fn saw_work(&mut self) {
         self.work += 1;
+        self.steps += 1;
     }
 
     pub fn saw_wait(&mut self) {
         self.waits += 1;
+        self.steps += 1;
     }
 
     /// Keeps the ledger as it was at a fatal error.
@@ -89,6 +95,7 @@ impl Book {
         }
         let site = self.sites.entry(key).or_default();
         if site.holder.allocations == 0 {
+            site.began = self.steps;
             site.holder = Holder {
                 call: if key.0 == 0 { Call::default() } else { call.clone() },
                 device,
@@ -96,6 +103,7 @@ impl Book {
             };
         }
         site.holder.allocations += 1;
+        site.holder.steps_growing = self.steps - site.began;
         if self.work > site.seen.0 && self.waits > site.seen.1 {
             site.holder.rounds += 1;
             site.seen = (self.work, self.waits);
@@ -104,8 +112,10 @@ impl Book {
         if let Some(device) = device {
             self.totals.entry(device).or_default().add(call.ms, size as i64);
         }
-        self.live
-            .insert(address, (Region { address, size, memory, allocated: call, freed: None }, key));
+        self.live.insert(
+            address,
+            (Region { address, size, memory, device, allocated: call, freed: None }, key),
+        );
     }
 
     pub fn free(&mut self, call: &Call, address: u64, size: Option<u64>) {
@@ -157,14 +167,16 @@ impl Book {
     }
 
     pub fn top_holders(&self) -> Vec<Holder> {
-        let mut holders: Vec<&Holder> = self
-            .sites
-            .values()
-            .map(|site| &site.holder)
-            .filter(|holder| holder.bytes.now() > 0)
-            .collect();
-        holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes.now()), holder.call.tick));
-        holders.into_iter().take(SAVED_HOLDERS).cloned().collect()
+        let mut sites: Vec<&Site> =
+            self.sites.values().filter(|site| site.holder.bytes.now() > 0).collect();
+        sites.sort_by_key(|Site { holder, .. }| {
+            (std::cmp::Reverse(holder.bytes.now()), holder.call.tick)
+        });
+        let saved = |Site { holder, began, .. }: &Site| Holder {
+            steps_since: self.steps - began - holder.steps_growing,
+            ..holder.clone()
+        };
+        sites.into_iter().take(SAVED_HOLDERS).map(saved).collect()
     }
 
     pub fn all_calls(&self) -> impl Iterator<Item = &Call> {

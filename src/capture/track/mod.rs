@@ -170,6 +170,9 @@ impl Tracker {
                 if let Some(trial) = &mut self.trial {
                     trial.submit(stream, &work, |address| self.ledger.holds(address));
                 }
+                if matches!(&*work.call.api, "cuMemcpy" | "cuMemcpyDtoH") {
+                    self.ledger.saw_wait();
+                }
                 self.streams.submit(stream, work);
             }
             Event::Returned { number, tick, status, fenced } => {

@@ -25,6 +25,12 @@ static COMPARES_INDEX: LazyLock<Regex> = LazyLock::new(|| {
 const FIND_THE_OP: &str = "`gpudiag run -- CMD` names the line that launched this kernel";
 
 pub fn assert_finding(assert: &DeviceAssert) -> Finding {
+    let finding = assert_meaning(assert);
+    Finding { next: format!("{}; {FIND_THE_OP}", finding.next), ..finding }
+}
+
+/// The finding for a reader who knows which line launched the kernel.
+pub fn assert_meaning(assert: &DeviceAssert) -> Finding {
     let condition = assert.condition.as_str();
     let about = |words: &[&str]| {
         let lower = format!("{condition} {}", assert.function).to_ascii_lowercase();
@@ -54,9 +60,7 @@ pub fn assert_finding(assert: &DeviceAssert) -> Finding {
         ),
         _ => ("an assert in a GPU kernel failed", "find what makes the condition false"),
     };
-    Finding::new(cause, grade, summary, format!("{check}; {FIND_THE_OP}"))
-        .because([evidence(assert)])
-        .blaming(Blame::Program)
+    Finding::new(cause, grade, summary, check).because([evidence(assert)]).blaming(Blame::Program)
 }
 
 /// The kernel or device function that holds the assert, where the line names one.

@@ -21,7 +21,8 @@ mod usual;
 mod versions;
 mod xid;
 
-pub use asserts::assert_finding;
+use asserts::assert_finding;
+pub use asserts::assert_meaning;
 pub use known::known_issues;
 pub use lookup::look_up;
 pub use messages::is_echo;
@@ -54,6 +55,11 @@ pub fn suspects(error_name: &str) -> Vec<Finding> {
     let causes =
         xid::number(error_name).map_or_else(|| usual::of(error_name).causes.clone(), xid::causes);
     causes.into_iter().take(MOST_FINDINGS).map(usual::suspect).collect()
+}
+
+/// The cause, for an error that names its own.
+pub fn named_cause(error_name: &str) -> Option<Finding> {
+    usual::of(error_name).settled()
 }
 
 /// What the log shows, then the known issues that fit it, then the usual suspects.

@@ -1,5 +1,7 @@
 //! Diagnoses a run: finds the first thing that went wrong, places it, and asks each rule why.
 
+mod advice;
+mod calls;
 pub mod incident;
 mod locate;
 pub mod parameters;

@@ -13,6 +13,11 @@ use crate::report::{Outcome, Report, name_of};
 /// Programs that hand their work to a daemon or another machine, where the probe does not follow.
 const HAND_OFFS: [&str; 9] =
     ["docker", "podman", "nerdctl", "kubectl", "ssh", "srun", "sbatch", "qsub", "bsub"];
+/// Tools that take charge of the GPU's faults, and what each leaves out of a recording.
+const DEBUGGERS: [(&str, &str); 2] = [
+    ("cuda-gdb", "stops the program at a GPU fault before any call returns the error"),
+    ("compute-sanitizer", "runs kernels one at a time and reports their faults itself"),
+];
 const SIGKILL: i32 = 9;
 const MOST_OF_A_KIND: usize = 3;
 
@@ -34,13 +39,17 @@ fn elsewhere(run: &Run) -> Vec<String> {
     } else if !manifest.probe_loaded && manifest.unwatched.is_empty() && run.processes.is_empty() {
         places.push("the command itself: the loader did not put the probe into it".into());
     }
-    let words = manifest.command.iter().flat_map(|argument| argument.split_whitespace());
-    let hand_off =
-        words.filter_map(|word| word.rsplit('/').next()).find(|name| HAND_OFFS.contains(name));
+    let hand_off = programs(run).find(|name| HAND_OFFS.contains(name));
     places.extend(hand_off.map(|name| {
         format!("whatever {name} started. Put `gpudiag run --` after it, just before the program")
     }));
     places
+}
+
+/// The words of the command without their folders, among which are the programs that it starts.
+fn programs(run: &Run) -> impl Iterator<Item = &str> {
+    let words = run.manifest.command.iter().flat_map(|argument| argument.split_whitespace());
+    words.filter_map(|word| word.rsplit('/').next())
 }
 
 pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
@@ -49,6 +58,10 @@ pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
     if report.outcome != Outcome::Fault || report.launches == Some(0) {
         unseen.extend(elsewhere(run));
     }
+    let debugger = DEBUGGERS.iter().find(|(tool, _)| programs(run).any(|name| name == *tool));
+    unseen.extend(debugger.map(|(tool, effect)| {
+        format!("how the program fails by itself: {tool} {effect}, and --dump cannot be relied on under it. Give its output to `gpudiag explain`, or run without it")
+    }));
     for process in &run.processes {
         let mut add = |applies: bool, text: &str| unseen.extend(applies.then(|| text.to_owned()));
         add(

@@ -1,6 +1,7 @@
 //! Describes a failed library call: its tensors, its sizes and the library's own reason.
 
-use super::view::clip;
+use super::view;
+use crate::codes;
 use crate::evidence::calls::{Library, Shape};
 use crate::evidence::run::process::Failure;
 use crate::render::words::count;
@@ -48,6 +49,13 @@ pub fn named(failure: &Failure) -> Vec<Argument> {
     signature.split(' ').zip(&failure.arguments).filter_map(argument).collect()
 }
 
+/// The value of the argument that has this name, in any case.
+pub fn value(failure: &Failure, name: &str) -> Option<i64> {
+    let found =
+        named(failure).into_iter().find(|argument| argument.name.eq_ignore_ascii_case(name));
+    found.map(|argument| argument.value)
+}
+
 /// The tensors that the call was given, with their arguments' names.
 pub fn shapes(failure: &Failure) -> Vec<(&'static str, &Shape)> {
     let arguments = named(failure);
@@ -92,33 +100,58 @@ pub fn arguments(failure: &Failure) -> Option<String> {
     (!parts.is_empty()).then(|| format!("its arguments: {}", parts.join("; ")))
 }
 
-/// The most specific things that the library or driver logged during the call.
-pub fn reasons(failure: &Failure) -> Vec<String> {
-    let lines = failure
-        .reason
-        .lines()
-        .filter(|line| !line.contains("STATUS_SUCCESS"))
-        .map(|line| line.split_once("Reason: ").map_or(line, |(_, reason)| reason).trim());
+/// What the library or driver logged during the call, the most telling first.
+pub fn conditions(failure: &Failure) -> Vec<&str> {
+    let status = view::status(failure).name;
+    // cuDNN also logs why it passed over other ways of doing the work.
+    let is_aside =
+        |line: &str| line.contains("CUDNN_STATUS_") && !line.contains(codes::family(&status));
     // Outer layers of a library only repeat that the call beneath them failed.
-    let is_relay = |line: &&str| {
-        line.ends_with(')') && !line.contains(['<', '>', '='])
-            || line.starts_with("Returning ")
-            || line.contains("Traceback")
+    let is_relay = |condition: &str| {
+        condition.ends_with(')')
+            && !condition.starts_with('!')
+            && !condition.contains(" (")
+            && !condition.replace("->", "").contains(['<', '>', '='])
     };
-    let (relays, mut telling): (Vec<&str>, Vec<&str>) =
-        lines.filter(|line| !line.is_empty()).partition(is_relay);
-    telling.extend(
-        relays.into_iter().filter(|line| line.ends_with(')')).take(usize::from(telling.is_empty())),
-    );
-    telling.dedup();
+    let lines = failure.reason.lines().filter(|line| {
+        !line.contains("STATUS_SUCCESS")
+            && !line.contains("Traceback")
+            && !line.starts_with("Returning ")
+    });
+    let mut ranked: Vec<((bool, bool), &str)> = lines
+        .map(|line| (line, line.split_once("Reason: ").map_or(line, |(_, reason)| reason).trim()))
+        .filter(|(_, condition)| !condition.is_empty())
+        .map(|(line, condition)| ((is_relay(condition), is_aside(line)), condition))
+        .collect();
+    let best = ranked.iter().map(|&(rank, _)| rank).min();
+    ranked.retain(|&(rank, _)| Some(rank) == best);
+    ranked.dedup();
+    if best.is_some_and(|(is_relay, _)| is_relay) {
+        ranked.truncate(1);
+    }
+    ranked.into_iter().map(|(_, condition)| condition).collect()
+}
+
+/// Whether a condition sets one size against another.
+pub fn compares(condition: &str) -> bool {
+    let template = condition.contains(">(") || condition.contains(">::");
+    !template && condition.replace("->", "").contains(['<', '>'])
+}
+
+/// The first of the conditions, as evidence.
+pub fn reasons(failure: &Failure) -> Vec<String> {
+    conditions(failure)
+        .into_iter()
+        .take(MOST_REASONS)
+        .map(|reason| quote(failure, reason))
+        .collect()
+}
+
+pub fn quote(failure: &Failure, condition: &str) -> String {
     let who = match failure.library {
         Library::Driver => "the driver",
         Library::Cudnn => "cuDNN",
         Library::Cublas => "cuBLAS",
     };
-    telling
-        .into_iter()
-        .take(MOST_REASONS)
-        .map(|reason| format!("{who}'s own reason: {}", clip(reason, 240)))
-        .collect()
+    format!("{who}'s own reason: {}", view::clip(condition, 240))
 }

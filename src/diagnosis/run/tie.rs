@@ -3,11 +3,12 @@
 //! Healthy programs make calls that fail all the time, so a failed call is the fault only if the
 //! program names its error, or stops right after it.
 
+use super::calls::{self, OUT_OF_MEMORY};
 use super::view::{self, View};
 use crate::codes;
 use crate::diagnosis::own_code::OwnCode;
 use crate::evidence::calls::Library;
-use crate::evidence::log::{Log, LoggedError};
+use crate::evidence::log::{Exception, Log, LoggedError};
 use crate::evidence::run::Run;
 use crate::evidence::run::manifest::Exit;
 use crate::evidence::run::process::{Failure, Process};
@@ -17,6 +18,11 @@ const SIGABRT: i32 = 6;
 /// An error that is printed, not raised, counts among a program's last words within this many lines.
 const LAST_LINES: u64 = 25;
 const STOPS_WITHIN_MS: u64 = 3000;
+/// A launcher takes a while to end after one of its processes has failed.
+const RUN_ENDS_WITHIN_MS: u64 = 30_000;
+/// How frameworks say that the library refused every way of doing an op.
+const NO_WAY: [&str; 4] =
+    ["find an engine", "valid cudnn algorithm", "execution plan", "no valid engine"];
 const SHUTTING_DOWN: u32 = 4;
 const CAPTURE_INVALIDATED: u32 = 901;
 
@@ -65,6 +71,10 @@ pub fn find<'a>(run: &'a Run, own: &'a OwnCode, log: &Log, output_names_error: b
             None => unexplained |= is_final(error),
         }
     }
+    let reworded = |process| Some((process, reworded(View { process, own }, uncaught?)?));
+    if let Some((process, failure)) = run.processes.iter().find_map(reworded) {
+        return Found::Failure(process, failure, Tie::Named);
+    }
     if handled && !unexplained {
         return Found::Handled;
     }
@@ -72,7 +82,7 @@ pub fn find<'a>(run: &'a Run, own: &'a OwnCode, log: &Log, output_names_error: b
     if output_names_error || uncaught.is_some() || !gave_up {
         return Found::Nothing;
     }
-    let unspoken = run.processes.iter().filter_map(|process| unspoken(run, process));
+    let unspoken = run.processes.iter().filter_map(|process| unspoken(run, View { process, own }));
     unspoken
         .min_by_key(|(_, failure, _)| failure.call.ms)
         .map_or(Found::Nothing, |(process, failure, tie)| Found::Failure(process, failure, tie))
@@ -85,38 +95,52 @@ fn behind<'a>(view: View<'a>, error: &LoggedError) -> Option<&'a Failure> {
         return None;
     }
     let is_traceback = error.stack.iter().any(|frame| frame.function.is_some());
-    let same_line = |a: &Frame, b: &Frame| a.line.is_some() && a.place() == b.place();
-    let at_place = |failure: &&Failure| {
-        view.location(&failure.call)
-            .is_some_and(|place| error.stack.iter().any(|frame| same_line(frame, &place)))
-    };
+    let at_place = |failure: &&Failure| is_in(view, failure, &error.stack);
     let is_named =
         |failure: &&Failure| error.name.as_deref().is_some_and(|name| is_same_error(failure, name));
-    let named = process
+    let mut named = process
         .failures
         .iter()
         .rev()
         .filter(is_named)
         .filter(|failure| !is_clean_up(view, failure));
-    // A refused launch is reported by whoever checks next. Other errors come out where they arise.
+    // A refused launch is reported by whoever checks next, and so is an unchecked call in native
+    // code. The runtime's and the libraries' own questions to the driver never reach the program.
     let may_travel = |failure: &&Failure| {
-        !is_traceback
-            || failure.call.python == 0 && failure.call.backward == 0
-            || is_launch_error(failure)
+        let is_python = is_traceback && (failure.call.python != 0 || failure.call.backward != 0);
+        let is_private = failure.call.in_library
+            || failure.library == Library::Driver
+                && failure.call.api.contains("Get")
+                && failure.launches < process.launches;
+        is_launch_error(failure) || !is_python && !is_private
     };
-    // Frameworks also reword a library's status, as in "unable to find an engine".
-    let reworded = process.failures.iter().rev().filter(|failure| {
-        failure.library != Library::Driver
-            && failure.launches == process.launches
-            && is_traceback
-            && error.raised
-            && error.name.is_none()
+    named.clone().find(at_place).or_else(|| named.find(may_travel))
+}
+
+/// The call behind an exception that puts a library's status in words of the framework's own.
+fn reworded<'a>(view: View<'a>, exception: &Exception) -> Option<&'a Failure> {
+    let (process, text) = (view.process, exception.text.to_ascii_lowercase());
+    let names_a_library = ["cudnn error", "cudnn failure", "cublas error", "cublas failure"];
+    if !NO_WAY.iter().chain(&names_a_library).any(|words| text.contains(words))
+        || text.contains("_status_")
+        || exception.rank.zip(process.rank).is_some_and(|(said, own)| said != own)
+    {
+        return None;
+    }
+    let mut there = process.failures.iter().rev().filter(|failure| {
+        failure.launches == process.launches && is_in(view, failure, &exception.stack)
     });
-    named
-        .clone()
-        .find(at_place)
-        .or_else(|| named.clone().find(may_travel))
-        .or_else(|| reworded.clone().find(at_place))
+    // An algorithm whose workspace cannot be allocated is passed over like one that was refused.
+    let no_room =
+        |failure: &&Failure| failure.library == Library::Driver && failure.code == OUT_OF_MEMORY;
+    there.clone().find(no_room).or_else(|| there.find(|failure| failure.library != Library::Driver))
+}
+
+/// Whether the call was made from a line of this printed stack.
+fn is_in(view: View<'_>, failure: &Failure, stack: &[Frame]) -> bool {
+    view.location(&failure.call).is_some_and(|place| {
+        stack.iter().any(|frame| frame.line.is_some() && frame.place() == place.place())
+    })
 }
 
 /// At every exit, the libraries' own destructors find the driver already gone.
@@ -141,41 +165,51 @@ fn is_same_error(failure: &Failure, name: &str) -> bool {
         (Library::Driver, 209 | 500) => &["cudaErrorInvalidDeviceFunction"],
         _ => &[],
     };
-    codes::family(&own) == codes::family(name) || aliases.contains(&name)
+    // A library that is newer than the tables has numbers and names that they lack.
+    let prefix = match failure.library {
+        Library::Driver => "CUDA_ERROR_",
+        Library::Cudnn => "CUDNN_STATUS_",
+        Library::Cublas => "CUBLAS_STATUS_",
+    };
+    let both_new = name.starts_with(prefix) && codes::named(name).or(codes::named(&own)).is_none();
+    codes::family(&own) == codes::family(name) || aliases.contains(&name) || both_new
 }
 
 /// A capture that ends in failure was broken by an earlier call.
 fn root_of<'a>(process: &'a Process, failure: &'a Failure) -> &'a Failure {
-    let broke_capture = |earlier: &&Failure| {
-        earlier.library == Library::Driver
-            && matches!(earlier.code, 900 | 902..=908)
-            && earlier.call.tick < failure.call.tick
-    };
     let invalidated = failure.library == Library::Driver && failure.code == CAPTURE_INVALIDATED;
-    process.failures.iter().rfind(broke_capture).filter(|_| invalidated).unwrap_or(failure)
+    let earlier = process.failures.iter().rev().filter(|earlier| {
+        invalidated && earlier.library == Library::Driver && earlier.call.tick < failure.call.tick
+    });
+    // What came before the end of another capture belongs to that one.
+    let mut same_capture = earlier.take_while(|earlier| {
+        !(earlier.call.api.starts_with("cuStreamEndCapture")
+            && earlier.call.api == failure.call.api)
+    });
+    same_capture.find(|earlier| matches!(earlier.code, 900 | 902..=908)).unwrap_or(failure)
 }
 
-fn unspoken<'a>(run: &Run, process: &'a Process) -> Option<(&'a Process, &'a Failure, Tie)> {
+fn unspoken<'a>(run: &Run, view: View<'a>) -> Option<(&'a Process, &'a Failure, Tie)> {
+    let process = view.process;
+    let ended = process.crash.as_ref().map(|crash| crash.call.ms).or(process.ended_ms);
+    let ended = ended.unwrap_or(run.manifest.elapsed_ms);
+    if run.manifest.elapsed_ms.saturating_sub(ended) > RUN_ENDS_WITHIN_MS {
+        return None;
+    }
     let own_calls = || {
         process.failures.iter().rev().filter(|failure| {
             !failure.call.in_library && failure.code != SHUTTING_DOWN
                 || failure.library != Library::Driver
         })
     };
-    let ended = process
-        .crash
-        .as_ref()
-        .map(|crash| crash.call.ms)
-        .or(process.ended_ms)
-        .unwrap_or(run.manifest.elapsed_ms);
-    // Frameworks try things out, and expect some to fail.
-    let last = own_calls().find(|failure| matters(failure)).filter(|failure| {
+    // Frameworks try things out, and expect some to fail. So does a line that tries again.
+    let is_given_up =
+        |failure: &&Failure| failure.call.python == 0 && !calls::was_retried(view, failure);
+    let last = own_calls().find(|failure| matters(failure)).filter(is_given_up).filter(|failure| {
         failure.launches == process.launches
-            && failure.call.python == 0
             && ended.saturating_sub(failure.call.ms) < STOPS_WITHIN_MS
     });
-    let refused =
-        || own_calls().rfind(|failure| failure.call.python == 0 && is_refused_launch(failure));
+    let refused = || own_calls().filter(is_given_up).rfind(|failure| is_refused_launch(failure));
     last.map(|failure| (process, failure, Tie::Last))
         .or_else(|| Some((process, refused()?, Tie::Refused)))
 }

@@ -25,6 +25,9 @@ pub struct Region {
     pub address: u64,
     pub size: u64,
     pub memory: Memory,
+    /// The GPU that was current when it was allocated. None for pinned host memory.
+    #[serde(default)]
+    pub device: Option<u32>,
     pub allocated: Call,
     pub freed: Option<Call>,
 }
@@ -40,6 +43,11 @@ pub struct Holder {
     /// Allocations since whose forerunner the program had both done GPU work and waited for it: a
     /// count of loop iterations, where a burst of allocations counts once.
     pub rounds: u64,
+    /// The program's launches and waits from this site's first allocation to its last, and since.
+    #[serde(default)]
+    pub steps_growing: u64,
+    #[serde(default)]
+    pub steps_since: u64,
     pub bytes: Timeline,
 }
 
@@ -59,6 +67,12 @@ impl Region {
 }
 
 impl Ledger {
+    /// The allocation that held an address at a tick, unless it had been freed by then.
+    pub fn live_at(&self, address: u64, tick: u64) -> Option<&Region> {
+        self.region_at(address, tick)
+            .filter(|region| region.freed.as_ref().is_none_or(|freed| freed.tick > tick))
+    }
+
     /// The allocation that held an address at a tick, or else the last to have held it before.
     pub fn region_at(&self, address: u64, tick: u64) -> Option<&Region> {
         let earlier = self
@@ -72,6 +86,10 @@ impl Ledger {
 impl Timeline {
     pub fn now(&self) -> u64 {
         self.points.last().map_or(0, |&(_, bytes)| bytes)
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.points.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0)
     }
 
     pub fn at(&self, ms: u64) -> u64 {

@@ -41,6 +41,12 @@ CUresult fakePoison(CUcontext, CUresult error);
 /* Copies and fills that start at this address are accepted, and fault when they run. */
 void fakeSpoil(CUdeviceptr address);
 
+/* Puts the next allocation at this address, which must be free. */
+void fakePlace(CUdeviceptr address);
+
+/* Takes memory of the first device with no allocation behind it, as another process would. */
+void fakeOccupy(size_t bytes);
+
 /* Runs `action` inside this thread's next call of `function`, before that call does anything. */
 void fakeInterrupt(const char *function, void (*action)(void));
 

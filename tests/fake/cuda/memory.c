@@ -16,6 +16,11 @@ typedef struct Region {
 
 static Region *regions;
 static size_t used[DEVICES];
+static CUdeviceptr placed;
+
+void fakePlace(CUdeviceptr address) { placed = address; }
+
+void fakeOccupy(size_t bytes) { used[0] += bytes; }
 
 bool is_mapped(const Context *context, CUdeviceptr address, size_t bytes) {
     for (const Region *region = regions; region; region = region->next)
@@ -58,7 +63,9 @@ void release_memory_of(const Context *context) {
 static CUresult allocate(const Context *context, Place place, size_t bytes, void *address) {
     REQUIRE(address && bytes);
     if (place == ON_DEVICE && bytes > settings.memory - used[context->device]) return CUDA_ERROR_OUT_OF_MEMORY;
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (placed ? MAP_FIXED_NOREPLACE : 0);
+    void *start = mmap((void *)placed, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    placed = 0;
     if (start == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
     if (place == ON_DEVICE) used[context->device] += bytes;
     add((Region){NULL, place, context, place == PINNED, (CUdeviceptr)start, bytes});

@@ -1,71 +1,86 @@
 //! The code that failed to load holds nothing that this GPU, or this driver, can run.
 
 use crate::diagnosis::run::incident::Case;
-use crate::diagnosis::run::tensors;
+use crate::diagnosis::run::{calls, tensors};
 use crate::evidence::calls::Library;
+use crate::evidence::environment::Version;
 use crate::evidence::fatbin::{self, Kind};
+use crate::evidence::run::process::Failure;
 use crate::report::{Blame, Cause, Finding, Grade};
 
 const NO_IMAGE: u32 = 209;
 const PTX_TOO_NEW: u32 = 222;
+/// Each makes the driver ignore one kind of code.
+const SWITCHES: [&str; 2] = ["CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"];
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    let failure = case.failure().filter(|failure| failure.library == Library::Driver)?;
-    let targets = &failure.targets;
-    let mut names: Vec<String> = targets.iter().map(ToString::to_string).collect();
-    names.dedup();
-    let holds = (!names.is_empty()).then(|| format!("the code holds {}", names.join(", ")));
-    if failure.code == PTX_TOO_NEW {
-        let newest = targets
-            .iter()
-            .filter(|target| target.kind == Kind::Ptx)
-            .map(|target| target.version)
-            .max();
-        let driver = case.view.process.driver_version.map(|version| {
-            format!("the driver supports CUDA {}.{}", version / 1000, version % 1000 / 10)
-        });
-        let evidence = [
-            newest.map(|(major, minor)| format!("the code is PTX {major}.{minor}")),
-            driver,
-            holds,
-        ]
-        .into_iter()
-        .flatten();
-        let next = "update the driver, or build for this GPU's own architecture so that no PTX has to be compiled";
-        return Some(
-            Finding::new(
-                Cause::DriverTooOld,
-                Grade::Observed,
-                "the PTX comes from a newer toolkit than the driver can compile",
-                next,
-            )
-            .because(evidence)
-            .blaming(Blame::Environment),
-        );
-    }
+    let outer = case.failure()?;
+    let judge = |failure| too_new(case, failure).or_else(|| no_image(case, failure));
+    let finding = match outer.library {
+        Library::Driver => judge(outer)?,
+        // A library whose kernel does not load has no better status than that it failed.
+        _ if outer.free_memory.is_none() => return None,
+        _ => Finding { grade: Grade::Inferred, ..calls::within(case.view, outer).find_map(judge)? },
+    };
+    Some(finding.blaming(Blame::Environment))
+}
+
+fn too_new(case: &Case<'_>, failure: &Failure) -> Option<Finding> {
+    let ptx = failure.targets.iter().filter(|target| target.kind == Kind::Ptx);
+    let newest = ptx.map(|target| target.version).max().filter(|&version| version != (0, 0));
+    let newest = newest.map(|(major, minor)| format!("the code is PTX {major}.{minor}"));
+    let driver = case.view.process.driver_version;
+    let driver =
+        driver.map(|version| format!("the driver supports CUDA {}", Version::of_cuda(version)));
+    let summary = "the PTX comes from a newer toolkit than the driver can compile";
+    let next = "update the driver, or build for this GPU's own architecture so that no PTX has to be compiled";
+    let finding = Finding::new(Cause::DriverTooOld, Grade::Observed, summary, next);
+    (failure.code == PTX_TOO_NEW)
+        .then(|| finding.because([newest, driver, holds(failure)].into_iter().flatten()))
+}
+
+fn no_image(case: &Case<'_>, failure: &Failure) -> Option<Finding> {
     let device = failure.device.as_ref().filter(|device| device.capability > 0);
     let runs = device
-        .filter(|_| !targets.is_empty())
-        .and_then(|device| fatbin::runs_on(targets, device.capability));
+        .filter(|_| !failure.targets.is_empty())
+        .and_then(|device| fatbin::runs_on(&failure.targets, device.capability));
     if failure.code != NO_IMAGE && runs != Some(false) {
         return None;
     }
+    let is_on = |name: &&str| {
+        case.run.manifest.variables.get(*name).is_some_and(|value| value.as_deref() == Some("1"))
+    };
+    let switch = SWITCHES.into_iter().find(is_on).filter(|_| runs != Some(false));
+    let (summary, next) = match (switch, device.map(|device| device.capability)) {
+        (Some(switch), _) => (
+            format!("{switch}=1 leaves the driver no code that it may run on this GPU"),
+            format!("unset {switch}"),
+        ),
+        (None, Some(sm)) if !failure.call.in_library => (
+            "the GPU code was not built for this GPU".into(),
+            format!("rebuild with -gencode arch=compute_{sm},code=sm_{sm} (TORCH_CUDA_ARCH_LIST={}.{}), or install a build that has it", sm / 10, sm % 10),
+        ),
+        _ => (
+            "the GPU code was not built for this GPU".into(),
+            "install a build that supports this GPU: `gpudiag env-report --for FILE` lists what a file holds".into(),
+        ),
+    };
     let card = device.map(|device| {
         format!("GPU {} ({}) is sm_{}", device.ordinal, device.name, device.capability)
     });
-    let next = match device.map(|device| device.capability) {
-        Some(sm) => format!("rebuild with -gencode arch=compute_{sm},code=sm_{sm} (TORCH_CUDA_ARCH_LIST={}.{}), or install a build that has it", sm / 10, sm % 10),
-        None => "rebuild for this GPU, or install a build that supports it: `gpudiag env-report --for FILE` lists what a file holds".into(),
+    let facts: Vec<String> = holds(failure).into_iter().chain(card).collect();
+    let facts = if facts.is_empty() {
+        "the driver found no kernel image for the GPU".into()
+    } else {
+        facts.join(", and ")
     };
     let grade = if runs == Some(false) { Grade::Observed } else { Grade::Inferred };
-    let facts: Vec<String> = holds.into_iter().chain(card).collect();
-    let evidence = (!facts.is_empty())
-        .then(|| facts.join(", and "))
-        .into_iter()
-        .chain(tensors::reasons(failure).into_iter().take(1));
-    Some(
-        Finding::new(Cause::ArchMismatch, grade, "the GPU code was not built for this GPU", next)
-            .because(evidence)
-            .blaming(Blame::Environment),
-    )
+    let finding = Finding::new(Cause::ArchMismatch, grade, summary, next).because([facts]);
+    Some(finding.because(tensors::reasons(failure).into_iter().take(1)))
+}
+
+fn holds(failure: &Failure) -> Option<String> {
+    let mut names: Vec<String> = failure.targets.iter().map(ToString::to_string).collect();
+    names.dedup();
+    (!names.is_empty()).then(|| format!("the code holds {}", names.join(", ")))
 }

@@ -1,42 +1,44 @@
 //! The GPU had work and finished none of it.
 
 use crate::diagnosis::run::incident::{Case, What};
-use crate::report::{Blame, Cause, Finding, Grade};
+use crate::diagnosis::run::{calls, running};
+use crate::report::{Cause, Finding, Grade};
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     let What::Hang(hang) = case.what else { return None };
-    let seconds = hang.noticed_ms.saturating_sub(hang.since_ms) / 1000;
-    let waiting = hang.waiting.first().map(|call| {
-        format!("the program waits for it in {} at {}", call.api, case.view.place(call))
-    });
-    let evidence =
-        [format!("the process had work on the GPU, and none of it finished in {seconds} s")]
-            .into_iter()
-            .chain(waiting);
-    let subject = case.only().map_or("the GPU's work".into(), |only| case.view.name(only.inner()));
-    let finding = match case.waits_for_peers() {
-        true => {
-            let summary = "a collective is waiting for a peer that has not joined it; this process is a victim";
-            let next = "look at the other ranks: one has died, is stuck elsewhere, or calls different collectives (NCCL_DEBUG=INFO lists them)";
-            Finding::new(Cause::PeerFailure, Grade::Inferred, summary, next)
+    let view = case.view;
+    let seconds = (hang.noticed_ms.saturating_sub(hang.since_ms) / 100) as f64 / 10.0;
+    let stalled =
+        format!("the process had work on the GPU, and none of it finished in {seconds} s");
+    let waiting = hang
+        .waiting
+        .first()
+        .map(|call| format!("the program waits for it in {} at {}", call.api, view.place(call)));
+    let evidence = [stalled].into_iter().chain(waiting);
+    if case.waits_for_peers() {
+        let summary =
+            "a collective is waiting for a peer that has not joined it; this process is a victim";
+        let next = "look at the other ranks: one has died, is stuck elsewhere, or calls different collectives (NCCL_DEBUG=INFO lists them)";
+        return Some(
+            Finding::new(Cause::PeerFailure, Grade::Inferred, summary, next).because(evidence),
+        );
+    }
+    let work = case.only().map(|only| only.inner());
+    let subject = work.map_or("the GPU's work".into(), |work| view.name(work));
+    let next = match work {
+        Some(work) if !running::can_cause(work, None) => {
+            "no kernel is running: check what this callback or wait needs, and that the thread which provides it is not itself waiting for the GPU"
         }
-        false => {
-            let next =
-                "check what it loops on or waits for; if it is only slow, raise --hang-timeout";
-            let finding = Finding::new(
-                Cause::Hang,
-                Grade::Observed,
-                format!("{subject} stopped making progress"),
-                next,
-            );
-            Finding {
-                blame: case
-                    .only()
-                    .filter(|only| !only.work.call.in_library)
-                    .map(|_| Blame::Program),
-                ..finding
-            }
-        }
+        _ => "check what it loops on or waits for; if it is only slow, raise --hang-timeout",
     };
-    Some(finding.because(evidence))
+    let finding = Finding::new(
+        Cause::Hang,
+        Grade::Observed,
+        format!("{subject} stopped making progress"),
+        next,
+    );
+    Some(Finding {
+        blame: work.and_then(|work| calls::caller(view, &work.call)),
+        ..finding.because(evidence)
+    })
 }

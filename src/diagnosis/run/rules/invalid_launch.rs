@@ -1,7 +1,7 @@
 //! The driver refused a launch's shape or resources.
 
 use crate::diagnosis::run::incident::Case;
-use crate::diagnosis::run::{tensors, view};
+use crate::diagnosis::run::{calls, parameters, tensors, view};
 use crate::evidence::run::process::Failure;
 use crate::evidence::run::work::Launch;
 use crate::render::words::count;
@@ -17,11 +17,13 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let work = failure.work.as_ref()?;
     let launch = work.kernel()?;
     let (grade, why, next) = broken_limit(failure, launch).unwrap_or_else(|| {
-        (
-            Grade::Inferred,
-            view::status(failure).text,
-            "reduce the launch's size, and check its result",
-        )
+        let next = match failure.code {
+            701 => "use smaller blocks, and check that the number and sizes of the arguments match the kernel's",
+            720 => "launch no more blocks than cudaOccupancyMaxActiveBlocksPerMultiprocessor times the number of multiprocessors",
+            912 => "make the grid a multiple of the cluster's size, and keep a cluster to 8 blocks",
+            _ => "check the launch's arguments and attributes, and that static and dynamic shared memory together are within the kernel's limit",
+        };
+        (Grade::Inferred, view::status(failure).text, next)
     });
     let [x, y, z] = launch.grid;
     let [u, v, w] = launch.block;
@@ -29,17 +31,16 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         "the launch asked for grid ({x},{y},{z}), block ({u},{v},{w}) and {} bytes of dynamic shared memory",
         count(launch.shared.into())
     );
-    let finding = Finding::new(
-        Cause::InvalidLaunch,
-        grade,
-        format!("{} could not be launched: {why}", case.view.name(work)),
-        next,
-    );
-    let blame = if case.view.work_site(work, None).op.is_some() || work.call.in_library {
-        Blame::Library
-    } else {
-        Blame::Program
+    // The shape of a packaged kernel's launch is out of the user's hands, but its input is not.
+    let (next, blame) = match calls::is_packaged(case.view, &work.call) {
+        true if launch.grid.contains(&0) => {
+            ("skip this op when its input is empty", Blame::Library)
+        }
+        true => ("split this op's input into smaller pieces", Blame::Library),
+        false => (next, Blame::Program),
     };
+    let summary = format!("{} could not be launched: {why}", case.view.name(work));
+    let finding = Finding::new(Cause::InvalidLaunch, grade, summary, next);
     Some(
         finding
             .because([shape].into_iter().chain(tensors::reasons(failure).into_iter().take(1)))
@@ -58,8 +59,7 @@ pub fn broken_limit(failure: &Failure, launch: &Launch) -> Option<(Grade, String
         );
     }
     let device = failure.device.as_ref()?;
-    let threads =
-        launch.block.iter().fold(1u64, |product, &size| product.saturating_mul(size.into()));
+    let threads = parameters::product(launch.block);
     if device.max_threads > 0 && threads > device.max_threads.into() {
         return observed(
             format!(

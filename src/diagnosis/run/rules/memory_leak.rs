@@ -14,7 +14,10 @@ const ROUNDS: u64 = 10;
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     let shortage = shortage(case).filter(|shortage| !shortage.is_absurd())?;
-    let leaks: Vec<&Holder> = shortage.holders().filter(|holder| is_leaking(holder)).collect();
+    // What stopped growing well before the end, such as a model's weights, only takes up room.
+    let is_growing =
+        |holder: &&Holder| is_leaking(holder) && holder.steps_since <= holder.steps_growing / 4;
+    let leaks: Vec<&Holder> = shortage.holders().filter(is_growing).collect();
     let leaked = leaks.iter().fold(0u64, |sum, holder| sum.saturating_add(holder.bytes.now()));
     let total = shortage
         .holders()
@@ -23,16 +26,14 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let finding = finding(case.view, leaks.first().filter(|_| leaked > total / 2)?);
     Some(Finding {
         summary: format!("{}, until the memory ran out", finding.summary),
+        grade: finding.grade.max(shortage.grade),
         ..finding.because([shortage.evidence])
     })
 }
 
 /// For `--leaks`, in a run that ended well.
 pub fn at_exit(run: &Run, own: &OwnCode) -> Vec<Finding> {
-    let processes = run
-        .processes
-        .iter()
-        .filter(|process| run.manifest.settings.leaks && !process.ledger.incomplete);
+    let processes = run.processes.iter().filter(|process| !process.ledger.incomplete);
     let leaks = processes.flat_map(|process| {
         process
             .ledger
@@ -41,12 +42,13 @@ pub fn at_exit(run: &Run, own: &OwnCode) -> Vec<Finding> {
             .filter(|holder| is_leaking(holder))
             .map(move |holder| finding(View { process, own }, holder))
     });
-    leaks.take(4).collect()
+    leaks.collect()
 }
 
 fn is_leaking(holder: &Holder) -> bool {
-    let peak = holder.bytes.points.iter().map(|&(_, held)| held).max().unwrap_or(0);
+    let peak = holder.bytes.peak();
     holder.rounds >= ROUNDS
+        && holder.steps_since <= holder.steps_growing
         && holder.allocations.saturating_sub(holder.frees) >= ROUNDS
         && holder.bytes.now() >= peak - peak / 4
 }
@@ -67,7 +69,9 @@ fn finding(view: View<'_>, holder: &Holder) -> Finding {
         }
     };
     let cached = view.call_site(&holder.call).op.map(|_| "PyTorch reuses freed blocks, so this line made its cache grow; the tensor that is kept may come from another".to_owned());
-    let finding = Finding::new(Cause::MemoryLeak, Grade::Inferred, summary, next)
+    // A free that was not recorded would look like a leak.
+    let grade = if view.process.ledger.incomplete { Grade::Suspected } else { Grade::Inferred };
+    let finding = Finding::new(Cause::MemoryLeak, grade, summary, next)
         .because([evidence])
         .because(cached)
         .blaming(Blame::Program);

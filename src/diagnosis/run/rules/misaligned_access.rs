@@ -1,44 +1,102 @@
 //! An address was not a multiple of the size of the access.
 
 use crate::diagnosis::run::incident::Case;
-use crate::diagnosis::run::{parameters, tensors};
-use crate::report::{Blame, Cause, Finding, Grade};
+use crate::diagnosis::run::parameters::{self, Pointer};
+use crate::diagnosis::run::{advice, calls, tensors};
+use crate::evidence::calls::Library;
+use crate::evidence::run::work::Work;
+use crate::render::words::counted;
+use crate::report::{Cause, Finding, Grade};
 
 /// The widest access that a thread can make.
 const WIDEST: u64 = 16;
+const REALIGN: &str = "start the buffer or view at a multiple of 16 bytes (a fresh copy does), or use narrower accesses";
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    let next = "start the buffer or view at a multiple of 16 bytes (a fresh copy does), or use narrower accesses";
-    let summary =
-        format!("{} used an address that is not aligned to the size of the access", case.subject());
-    let finding = Finding::new(Cause::MisalignedAccess, Grade::Inferred, summary, next);
-    match case.error.as_deref()? {
-        "cudaErrorMisalignedAddress" => {
-            let odd = odd_pointers(case);
-            let blame = (!odd.is_empty()).then_some(Blame::Program);
-            let bare = odd.is_empty().then(|| "the GPU reported a misaligned address".to_owned());
-            Some(Finding { blame, ..finding.because(odd.into_iter().chain(bare)) })
-        }
-        "CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER" => {
-            Some(finding.because(tensors::reasons(case.failure()?)))
-        }
-        _ => None,
-    }
+    in_kernel(case).or_else(|| in_call(case))
 }
 
-fn odd_pointers(case: &Case<'_>) -> Vec<String> {
-    let (view, Some(only)) = (case.view, case.only()) else { return Vec::new() };
-    let odd = parameters::pointers(view, only.inner())
-        .into_iter()
-        .filter(|pointer| pointer.address % WIDEST != 0);
-    let described = odd.filter_map(|pointer| {
-        let region = view.process.ledger.region_at(pointer.address, only.work.call.tick)?;
-        let (name, address, alignment) =
-            (pointer.name, pointer.address, 1 << pointer.address.trailing_zeros());
+fn in_kernel(case: &Case<'_>) -> Option<Finding> {
+    case.error.as_deref().filter(|&error| error == "cudaErrorMisalignedAddress")?;
+    let work = case.only().map(|only| only.inner());
+    let odd = work.map(|work| odd_pointers(case, work)).unwrap_or_default();
+    let next = match odd[..] {
+        [] => format!(
+            "look for a cast to a wider type at an offset that the kernel computes, in shared memory too, or {}",
+            advice::look_closer(case)
+        ),
+        _ => REALIGN.into(),
+    };
+    let summary =
+        format!("{} used an address that is not aligned to the size of the access", case.subject());
+    let grade = if case.dumped().is_some() { Grade::Observed } else { Grade::Inferred };
+    let bare = odd.is_empty().then(|| "the GPU reported a misaligned address".to_owned());
+    Some(Finding {
+        blame: work.and_then(|work| calls::caller(case.view, &work.call)),
+        ..Finding::new(Cause::MisalignedAccess, grade, summary, next).because(odd).because(bare)
+    })
+}
+
+/// The pointers that could explain it, those too odd for their own type first.
+fn odd_pointers(case: &Case<'_>, work: &Work) -> Vec<String> {
+    let view = case.view;
+    let width =
+        case.dumped().and_then(|fault| fault.access).map_or(WIDEST, |access| access.bytes.into());
+    let good = parameters::last_good(view, work);
+    let is_news = |pointer: &Pointer| {
+        let before = good.and_then(|good| parameters::word_at(good, pointer.offset));
+        before.is_none_or(|before| alignment(before) > alignment(pointer.address))
+    };
+    let mut odd = parameters::pointers(view, work);
+    odd.retain(|pointer| {
+        alignment(pointer.address) < width && !pointer.may_be_stale() && is_news(pointer)
+    });
+    odd.sort_by_key(|pointer| {
+        (alignment(pointer.address) >= needed(pointer), pointer.inside.is_some())
+    });
+    let described = odd.into_iter().filter_map(|pointer| {
+        let region = view.process.ledger.region_at(pointer.address, work.call.tick)?;
         Some(format!(
-            "{name} is {address:#x}, aligned to only {alignment} bytes, in memory allocated at {}",
+            "{} is {:#x}, aligned to only {}, in memory allocated at {}",
+            pointer.name,
+            pointer.address,
+            counted(alignment(pointer.address), "byte"),
             view.place(&region.allocated)
         ))
     });
     described.take(2).collect()
+}
+
+fn alignment(address: u64) -> u64 {
+    1 << (address | WIDEST).trailing_zeros()
+}
+
+/// What the pointer's declared type needs, where that is known.
+fn needed(pointer: &Pointer) -> u64 {
+    let declared = pointer.declared.as_deref().unwrap_or_default();
+    match declared.trim_start_matches("unsigned ").split([' ', '*']).next() {
+        Some("float4" | "int4" | "uint4" | "double2" | "longlong2") => 16,
+        Some("float2" | "int2" | "uint2" | "double" | "long") => 8,
+        Some("float" | "int" | "__half2") => 4,
+        Some("short" | "__half" | "__nv_bfloat16") => 2,
+        _ => 1,
+    }
+}
+
+fn in_call(case: &Case<'_>) -> Option<Finding> {
+    let failure = case.failure().filter(|failure| failure.library != Library::Driver)?;
+    let error = case.error.as_deref()?;
+    let mut conditions = tensors::conditions(failure).into_iter();
+    let said = conditions
+        .find(|condition| condition.contains("misalign") || condition.contains("must be aligned"));
+    let evidence = match said {
+        Some(condition) => tensors::quote(failure, condition),
+        None => error.ends_with("MISALIGNED_POINTER").then(|| format!("it returned {error}"))?,
+    };
+    let summary =
+        format!("{} was given a pointer that is not aligned as it requires", failure.call.api);
+    let next = "pass the start of an allocation, or a fresh copy, in place of a slice that starts at an odd offset";
+    let finding =
+        Finding::new(Cause::MisalignedAccess, Grade::Inferred, summary, next).because([evidence]);
+    Some(Finding { blame: calls::caller(case.view, &failure.call), ..finding })
 }

@@ -8,10 +8,12 @@ mod fork_after_init;
 mod graph_capture;
 mod hang;
 mod host_pointer;
+mod integer_overflow;
 mod invalid_launch;
 mod memory_leak;
 mod misaligned_access;
 mod null_pointer;
+mod other_gpu;
 mod out_of_bounds;
 mod out_of_memory;
 mod stream_race;
@@ -20,12 +22,13 @@ mod unsupported_shape;
 mod use_after_free;
 mod workspace_too_small;
 
-pub use memory_leak::at_exit as leaks_at_exit;
-
 use super::incident::{Case, What};
-use super::remarks;
 use super::running::LAUNCH_FAILURE;
+use super::tie::Tie;
+use super::{advice, remarks};
 use crate::diagnosis;
+use crate::diagnosis::own_code::OwnCode;
+use crate::evidence::run::Run;
 use crate::report::{Cause, Finding, Grade};
 
 const MOST_FINDINGS: usize = 4;
@@ -41,6 +44,8 @@ const RULES: &[fn(&Case<'_>) -> Option<Finding>] = &[
     use_after_free::check,
     null_pointer::check,
     host_pointer::check,
+    other_gpu::check,
+    integer_overflow::check,
     out_of_bounds::check,
     misaligned_access::check,
     arch_mismatch::check,
@@ -62,6 +67,10 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
         findings.extend(bad_parameter::check(case));
         findings
             .extend(case.dumped().into_iter().flat_map(diagnosis::dump::findings).filter(is_firm));
+    }
+    // A cause is no surer than the tie between the call and the program's failure.
+    if matches!(case.what, What::Call(_, Tie::Last | Tie::Refused)) {
+        findings.iter_mut().for_each(|finding| finding.grade = finding.grade.max(Grade::Inferred));
     }
     let hardware =
         diagnosis::gpu::during_run(&case.run.gpus, &remarks::bus_ids(case.run), Some(case.ms));
@@ -87,12 +96,15 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     if !settled {
         let (firm, open): (Vec<_>, Vec<_>) = said.into_iter().partition(is_firm);
         findings.extend(environment(case, &firm, &usual));
-        findings.extend(firm);
+        findings.extend(firm.into_iter().map(|finding| advice::for_a_run(case, finding)));
+        if !findings.iter().any(is_firm) {
+            findings.extend(named_by_error(case));
+        }
         if !findings.iter().any(is_firm) {
             let mut suspects: Vec<Finding> = open
                 .into_iter()
                 .chain(usual)
-                .map(|suspect| with_next_step(case, suspect))
+                .map(|suspect| advice::for_a_run(case, suspect))
                 .collect();
             suspects.sort_by_key(|suspect| standing(case, suspect.cause));
             findings.extend(suspects);
@@ -111,6 +123,23 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     findings.retain(|finding| seen.insert(finding.cause));
     findings.truncate(MOST_FINDINGS);
     findings
+}
+
+/// For `--leaks`, in a run that ended well.
+pub fn leaks_at_exit(run: &Run, own: &OwnCode) -> Vec<Finding> {
+    let mut findings = memory_leak::at_exit(run, own);
+    findings.extend(foreign_memory::at_exit(run));
+    findings.retain(|_| run.manifest.settings.leaks);
+    findings.truncate(MOST_FINDINGS);
+    findings
+}
+
+/// Some errors name their own cause, whether or not the program prints them.
+fn named_by_error(case: &Case<'_>) -> Option<Finding> {
+    let error = case.error.as_deref()?;
+    let finding = diagnosis::log::named_cause(error)?;
+    let who = case.failure().map_or("the GPU", |failure| &failure.call.api);
+    Some(advice::for_a_run(case, finding.because([format!("{who} gave {error}")])))
 }
 
 /// Problems with the loaded libraries. They explain a failure only if it is of a kind that they cause.
@@ -168,18 +197,4 @@ fn standing(case: &Case<'_>, cause: Cause) -> i32 {
         Cause::StreamRace if matches!(case.what, What::Fatal(_)) && process.streams_used < 2 => 2,
         _ => 0,
     }
-}
-
-/// Advice written for a bare log would send the user back to the command that they have just run.
-fn with_next_step(case: &Case<'_>, suspect: Finding) -> Finding {
-    let settings = &case.run.manifest.settings;
-    let next = match suspect.cause {
-        _ if !matches!(case.what, What::Fatal(_)) && suspect.next.contains("gpudiag run -- CMD") => "check the arguments at that line; `gpudiag env-report` rules out the installation".to_owned(),
-_ if !matches!(case.what, What::Fatal(_)) => return suspect,
-        Cause::Hardware | Cause::WatchdogTimeout => return suspect,
-        Cause::StreamRace => "rerun with `gpudiag run --mode sync`: if the fault goes away, streams are racing".to_owned(),
-        _ if !settings.dump => "rerun with `gpudiag run --dump`, which shows the instruction, the thread and the address".to_owned(),
-        _ => "run the program under `compute-sanitizer`, with PYTORCH_NO_CUDA_MEMORY_CACHING=1 for PyTorch".to_owned(),
-    };
-    Finding { next, ..suspect }
 }

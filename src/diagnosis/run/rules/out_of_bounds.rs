@@ -1,9 +1,12 @@
 //! An access, or a copy, lay outside the buffer that it was meant for.
 
+use super::host_pointer::went_through;
 use super::null_pointer::NULL_REGION;
+use crate::diagnosis::run::calls::{self, INVALID_VALUE};
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::parameters;
 use crate::diagnosis::run::running::ILLEGAL_ADDRESS;
+use crate::evidence::calls::Memory;
 use crate::evidence::run::work::Action;
 use crate::render::words::{bytes, counted};
 use crate::report::{Blame, Cause, Finding, Grade};
@@ -19,6 +22,12 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
     let mut addresses = case.dumped()?.threads.iter().filter_map(|thread| thread.address);
     let address = addresses
         .find(|&address| address >= NULL_REGION && ledger.region_at(address, u64::MAX).is_none())?;
+    // An access through a pointer that is in no buffer says nothing against the index.
+    let through = went_through(case, only.inner(), address);
+    if through.is_some_and(|pointer| ledger.live_at(pointer.address, only.work.call.tick).is_none())
+    {
+        return None;
+    }
     let pointers = parameters::pointers(view, only.inner());
     let buffers = pointers.iter().filter_map(|pointer| {
         Some((pointer, ledger.region_at(pointer.address, only.work.call.tick)?))
@@ -37,19 +46,14 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
         view.place(&region.allocated)
     );
     let next = "check the index at that instruction against the buffer's size, and that it is computed in 64 bits";
-    Some(
-        Finding::new(
-            Cause::OutOfBounds,
-            Grade::Inferred,
-            format!("{} went outside its buffers", view.name(only.inner())),
-            next,
-        )
-        .because([evidence]),
-    )
+    let grade = if ledger.incomplete { Grade::Suspected } else { Grade::Inferred };
+    let summary = format!("{} went outside its buffers", view.name(only.inner()));
+    let finding = Finding::new(Cause::OutOfBounds, grade, summary, next).because([evidence]);
+    Some(Finding { blame: calls::caller(view, &only.inner().call), ..finding })
 }
 
 fn in_copy(case: &Case<'_>) -> Option<Finding> {
-    let failure = case.failure().filter(|failure| failure.code == 1)?;
+    let failure = case.failure().filter(|failure| failure.code == INVALID_VALUE)?;
     let work = failure.work.as_ref()?;
     let (Action::Copy { bytes: length, .. } | Action::Fill { bytes: length, .. }) = work.action
     else {
@@ -57,10 +61,9 @@ fn in_copy(case: &Case<'_>) -> Option<Finding> {
     };
     let (pointer, region, room) =
         parameters::pointers(case.view, work).into_iter().find_map(|pointer| {
-            let region =
-                case.view.process.ledger.region_at(pointer.address, work.call.tick).filter(
-                    |region| region.freed.as_ref().is_none_or(|freed| freed.tick > work.call.tick),
-                )?;
+            // Mapped memory comes in pieces, and a copy may run on into the next.
+            let region = case.view.process.ledger.live_at(pointer.address, work.call.tick);
+            let region = region.filter(|region| region.memory != Memory::Mapped)?;
             let room = region.size - (pointer.address - region.address);
             (room < length).then_some((pointer, region, room))
         })?;

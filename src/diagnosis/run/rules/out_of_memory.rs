@@ -1,5 +1,7 @@
 //! The GPU had too little free memory, whatever the status said.
 
+use super::foreign_memory;
+use crate::diagnosis::run::calls::{self, OUT_OF_MEMORY};
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::view;
 use crate::evidence::calls::Library;
@@ -10,7 +12,8 @@ use crate::report::{Blame, Cause, Finding, Grade};
 
 /// Less than a library needs for its handle and kernels.
 const NEARLY_NOTHING: u64 = 128 << 20;
-const OUT_OF_MEMORY: u32 = 2;
+/// More than any library needs.
+const PLENTY: u64 = 2 << 30;
 const HOLDERS_SHOWN: usize = 2;
 
 /// A failure for want of memory.
@@ -26,33 +29,20 @@ pub fn shortage<'a>(case: &Case<'a>) -> Option<Shortage<'a>> {
     let failure = case.failure()?;
     let is_refusal =
         |other: &Failure| other.library == Library::Driver && other.code == OUT_OF_MEMORY;
-    let inner = case.view.process.failures.iter().rfind(|inner| {
-        is_refusal(inner)
-            && inner.call.in_library
-            && inner.call.thread == failure.call.thread
-            && inner.launches == failure.launches
-            && inner.call.tick < failure.call.tick
-    });
+    let inner = calls::within(case.view, failure).find(|inner| is_refusal(inner));
     let name = view::status(failure).name;
     let grade = match () {
         () if is_refusal(failure) => Grade::Observed,
         () if failure.library == Library::Driver => return None,
         () if inner.is_some() && failure.free_memory.is_some() => Grade::Observed,
-        () if name.contains("DEVICE_ALLOC")
-            || name.ends_with("ALLOC_FAILED")
-            || failure.free_memory.is_some_and(|free| free < NEARLY_NOTHING) =>
-        {
-            Grade::Inferred
-        }
-        () => return None,
+        () if failure.free_memory.is_some_and(|free| free < NEARLY_NOTHING) => Grade::Inferred,
+        () if !name.contains("DEVICE_ALLOC") && !name.ends_with("ALLOC_FAILED") => return None,
+        () if failure.free_memory.is_some_and(|free| free > PLENTY) => Grade::Suspected,
+        () => Grade::Inferred,
     };
     let refusal = Some(failure).filter(|failure| is_refusal(failure)).or(inner);
-    let allocation = refusal.filter(|refusal| {
-        ["cuMemAlloc", "cuMemCreate", "cuMemHostAlloc"]
-            .iter()
-            .any(|start| refusal.call.api.starts_with(start))
-            && !refusal.call.api.ends_with("Pitch")
-    });
+    let allocation = refusal
+        .filter(|refusal| calls::is_allocation(refusal) && !refusal.call.api.ends_with("Pitch"));
     let wanted = allocation.and_then(|allocation| allocation.arguments.get(1).copied());
     let is_host = refusal.is_some_and(|refusal| refusal.call.api.contains("Host"));
     let asked = wanted.map_or("failed".into(), |wanted| format!("asked for {}", bytes(wanted)));
@@ -78,6 +68,11 @@ impl<'a> Shortage<'a> {
         self.failure.holders.iter().filter(move |holder| holder.device == device)
     }
 
+    /// These calls take no memory of the GPU's.
+    pub fn is_address_space(&self) -> bool {
+        matches!(&*self.failure.call.api, "cuInit" | "cuMemAddressReserve")
+    }
+
     /// The request could not be met even by an empty GPU.
     pub fn is_absurd(&self) -> bool {
         !self.is_host
@@ -91,6 +86,13 @@ impl<'a> Shortage<'a> {
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     let shortage = shortage(case)?;
     let (view, failure) = (case.view, shortage.failure);
+    if shortage.is_address_space() {
+        let summary = "the process could not reserve the address space that CUDA needs";
+        let next =
+            "lift `ulimit -v`; under AddressSanitizer, set ASAN_OPTIONS=protect_shadow_gap=0";
+        let finding = Finding::new(Cause::OutOfMemory, Grade::Inferred, summary, next);
+        return Some(finding.because([shortage.evidence]).blaming(Blame::Environment));
+    }
     if shortage.is_absurd() {
         let finding = Finding::new(
             Cause::OutOfMemory,
@@ -103,6 +105,9 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let summary = match failure.library {
         Library::Driver if shortage.is_host => "the host has no more memory to pin".to_owned(),
         Library::Driver => "the GPU ran out of memory".to_owned(),
+        _ if shortage.grade == Grade::Suspected => {
+            format!("{} may have lacked memory, on the GPU or the host", failure.call.api)
+        }
         _ => format!(
             "the GPU ran out of memory, which {} reported as {}",
             failure.call.api,
@@ -121,7 +126,17 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
                 counted(holder.allocations.saturating_sub(holder.frees), "allocation")
             )
         });
+    let outside = foreign_memory::unexplained(case, &shortage);
+    let crowded = outside
+        .zip(failure.device.as_ref())
+        .is_some_and(|(outside, card)| outside > card.memory / 2);
+    let outside = outside
+        .map(|size| format!("{} in use is in none of this process's allocations", bytes(size)));
     let next = match failure.library {
+        _ if shortage.is_host => {
+            "pin less at a time, or raise the job's memory limit and `ulimit -l`"
+        }
+        _ if crowded => foreign_memory::NEXT,
         Library::Driver => "hold less: use a smaller batch, or free what is no longer needed",
         _ => {
             "leave the library some room: hold less, or call torch.cuda.empty_cache() first if a framework caches the memory"
@@ -133,9 +148,10 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         .next()
         .filter(|holder| holder.bytes.now() > (failure.held / 2).max(shortage.wanted.unwrap_or(0)));
     let finding = Finding::new(Cause::OutOfMemory, shortage.grade, summary, next)
-        .because([shortage.evidence.clone()].into_iter().chain(shares));
+        .because([shortage.evidence.clone()].into_iter().chain(shares).chain(outside));
     Some(Finding {
         culprit: largest.and_then(|holder| view.culprit("most of it was allocated", &holder.call)),
-        ..finding.blaming(Blame::Program)
+        blame: (!crowded && !failure.holders.is_empty()).then_some(Blame::Program),
+        ..finding
     })
 }

@@ -1,69 +1,112 @@
-//! The kernel that faulted used memory that another stream had yet to fill.
+//! The kernel that faulted used memory that another stream was writing, with no wait between them.
 
 use crate::diagnosis::run::incident::Case;
+use crate::diagnosis::run::parameters::{self, Pointer};
+use crate::diagnosis::run::running::{self, Running};
 use crate::diagnosis::run::view::stream_name;
-use crate::diagnosis::run::{parameters, running};
-use crate::evidence::run::work::{Action, Work};
+use crate::evidence::run::work::{Action, Stream, Work};
 use crate::render::words::stream as stream_in_words;
 use crate::report::{Blame, Cause, Finding, Grade};
 
+/// The fatal errors that wrong data can lead a kernel into.
+const FROM_BAD_DATA: [u32; 5] = [700, 710, 716, 717, 719];
+
+struct Race<'a> {
+    grade: Grade,
+    victim: Running<'a>,
+    rival: &'a Work,
+    /// None for a rival that came later and has finished.
+    stream: Option<&'a Stream>,
+    pointer: Pointer,
+}
+
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    let (view, victim) = (case.view, case.only().filter(|_| case.code().is_some())?);
-    let pointers = parameters::pointers(view, victim.inner());
-    let others = view.process.streams.iter().filter(|stream| stream.id != victim.stream.id);
-    let earlier = others.flat_map(|stream| {
-        let open = move |work: &&Work| {
-            work.precedes(victim.work.call.tick) && running::is_shown_unfinished(stream, work)
-        };
-        stream.unfinished.iter().filter(open).map(move |work| (stream, work))
-    });
-    // A copy or fill says what it writes. Two kernels that share a buffer may both only read it.
-    let shared = earlier.filter_map(|(stream, work)| {
-        let (grade, pointer) = match work.action {
-            Action::Copy { to, bytes, .. } | Action::Fill { to, bytes } => (
-                Grade::Inferred,
-                pointers.iter().find(|pointer| {
-                    pointer.address.checked_sub(to).is_some_and(|offset| offset < bytes)
-                })?,
-            ),
-            _ => {
-                let theirs = parameters::pointers(view, work);
-                let is_buffer =
-                    |address| view.process.ledger.region_at(address, work.call.tick).is_some();
-                (
-                    Grade::Suspected,
-                    pointers.iter().find(|own| {
-                        is_buffer(own.address)
-                            && theirs.iter().any(|other| other.address == own.address)
-                    })?,
-                )
-            }
-        };
-        Some((grade, stream, work, pointer))
-    });
-    let (grade, stream, writer, pointer) = shared.min_by_key(|&(grade, ..)| grade)?;
-    let (reader, other) = (view.name(victim.inner()), stream_in_words(&stream_name(stream)));
-    let summary = match grade {
-        Grade::Suspected => {
-            format!("{reader} may have used a buffer before {other} had finished with it")
+    case.code().filter(|code| FROM_BAD_DATA.contains(code))?;
+    // The driver has checked a copy's addresses, so a kernel beside it is far likelier to fault.
+    let mut victims = case.suspects.clone();
+    victims.retain(|suspect| suspect.inner().kernel().is_some());
+    let is_alone = case.complete && victims.len() == 1;
+    let race =
+        victims.into_iter().flat_map(|victim| races(case, victim)).min_by_key(|race| race.grade)?;
+    let Race { victim, rival, stream, pointer, .. } = race;
+    let grade = if is_alone { race.grade } else { Grade::Suspected };
+
+    let view = case.view;
+    let (reader, own) = (view.name(victim.inner()), stream_in_words(&stream_name(victim.stream)));
+    let other =
+        stream.map_or("another stream".into(), |stream| stream_in_words(&stream_name(stream)));
+    let summary = match (grade, stream) {
+        (Grade::Suspected, _) => {
+            format!("{reader} may have used a buffer at the same time as {other}")
         }
-        _ => format!("{reader} used a buffer that {other} had not yet filled"),
+        (_, Some(_)) => format!("{reader} used a buffer that {other} had not yet filled"),
+        (_, None) => format!("{other} overwrote a buffer that {reader} had yet to finish with"),
     };
-    let next = format!(
-        "make {} wait for {other} first, with wait_stream or an event",
-        stream_in_words(&stream_name(victim.stream))
-    );
+    let (relation, next) = match stream {
+        Some(_) => (
+            "was given earlier and is not known to have finished with",
+            format!("make {own} wait for {other} first, with wait_stream or an event"),
+        ),
+        None => (
+            "wrote to while this launch was still pending",
+            format!(
+                "make the other stream wait for {own} first; in PyTorch, call record_stream on a tensor that two streams use"
+            ),
+        ),
+    };
     let evidence = format!(
-        "{} is {:#x}, which {} was given earlier and had not finished with; no wait lies between the two",
+        "{} is {:#x}, which {} {relation}; no wait lies between the two",
         pointer.name,
         pointer.address,
-        view.name(writer)
+        view.name(rival)
     );
-    let finding = Finding::new(Cause::StreamRace, grade, summary, next)
-        .because([evidence])
-        .blaming(Blame::Program);
+    let finding = Finding::new(Cause::StreamRace, grade, summary, next).because([evidence]);
     Some(Finding {
-        culprit: view.culprit("the unfinished work was issued", &writer.call),
-        ..finding
+        culprit: view.culprit("the other work was issued", &rival.call),
+        ..finding.blaming(Blame::Program)
     })
+}
+
+fn races<'a>(case: &Case<'a>, victim: Running<'a>) -> Vec<Race<'a>> {
+    let (process, tick) = (case.view.process, victim.work.call.tick);
+    let others = process.streams.iter().filter(|stream| stream.id != victim.stream.id);
+    let earlier = others.flat_map(|stream| {
+        stream
+            .unfinished
+            .iter()
+            .filter(move |work| work.precedes(tick))
+            .map(move |work| (work, Some(stream)))
+    });
+    let overtaking = process
+        .finished
+        .iter()
+        .filter(|work| work.kernel().is_none() && victim.work.precedes(work.call.tick));
+    let race = |(rival, stream): (&'a Work, Option<&'a Stream>)| {
+        let (grade, pointer) = conflict(case, victim.inner(), rival)?;
+        // The last work on a stream has no breadcrumb after it, and may be long finished.
+        let overlapped = stream.is_none_or(|stream| running::is_shown_unfinished(stream, rival));
+        let grade = if overlapped && !pointer.may_be_stale() { grade } else { Grade::Suspected };
+        Some(Race { grade, victim, rival, stream, pointer })
+    };
+    earlier.chain(overtaking.map(|work| (work, None))).filter_map(race).collect()
+}
+
+/// A copy or fill says what it writes. Two kernels that share a buffer may both only read it.
+fn conflict(case: &Case<'_>, victim: &Work, rival: &Work) -> Option<(Grade, Pointer)> {
+    let view = case.view;
+    let pointers = parameters::pointers(view, victim).into_iter();
+    if let Action::Copy { to, bytes, .. } | Action::Fill { to, bytes } = rival.action {
+        let written =
+            pointers.filter(|own| own.address.checked_sub(to).is_some_and(|offset| offset < bytes));
+        return Some((Grade::Inferred, written.min_by_key(Pointer::may_be_stale)?));
+    }
+    let theirs = parameters::pointers(view, rival);
+    let mut buffers = pointers
+        .filter(|own| view.process.ledger.region_at(own.address, rival.call.tick).is_some());
+    let shared = buffers.find(|own| {
+        theirs.iter().any(|other| {
+            other.address == own.address && !(other.is_read_only() && own.is_read_only())
+        })
+    })?;
+    Some((Grade::Suspected, shared))
 }

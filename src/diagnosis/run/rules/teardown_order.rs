@@ -21,8 +21,18 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         (_, What::Crash(_)) if exiting => (Grade::Inferred, format!("{} crashed in a call from the process's exit handlers", crashed_in(case)?)),
         _ => return None,
     };
-    let summary = "a static object or exit handler used CUDA after the runtime had shut down";
-    let next = "release GPU resources before main returns, or let that code ignore cudaErrorCudartUnloading";
+    let outlived = !exiting
+        && case.failure().is_some_and(|failure| failure.call.thread != case.view.process.pid);
+    let (summary, next) = match outlived {
+        true => (
+            "a thread was still using CUDA while the process exited",
+            "stop and join that thread before main returns",
+        ),
+        false => (
+            "a static object or exit handler used CUDA after the runtime had shut down",
+            "release GPU resources before main returns, or let that code ignore cudaErrorCudartUnloading",
+        ),
+    };
     Some(
         Finding::new(Cause::TeardownOrder, grade, summary, next)
             .because([evidence])

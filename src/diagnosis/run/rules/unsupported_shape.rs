@@ -1,8 +1,9 @@
 //! cuDNN or cuBLAS has no way to handle these sizes, types or layouts.
 
 use super::invalid_launch::broken_limit;
+use super::{misaligned_access, workspace_too_small};
 use crate::diagnosis::run::incident::Case;
-use crate::diagnosis::run::tensors;
+use crate::diagnosis::run::{calls, tensors};
 use crate::evidence::calls::Library;
 use crate::report::{Blame, Cause, Finding, Grade};
 
@@ -15,17 +16,15 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let failure = case.failure().filter(|failure| failure.library != Library::Driver)?;
     let error = case.error.as_deref()?;
     // Some versions try the launch, and pass the driver's refusal on as a failure to execute.
-    let mut inner = case.view.process.failures.iter().filter(|inner| {
-        inner.call.in_library
-            && inner.call.thread == failure.call.thread
-            && inner.launches == failure.launches
-    });
-    let refused = inner
+    let refused = calls::within(case.view, failure)
         .find_map(|inner| broken_limit(inner, inner.work.as_ref()?.kernel()?))
         .map(|(_, why, _)| format!("the driver refused the library's kernel: {why}"));
     let unsupported = case.family().ends_with("NOT_SUPPORTED")
         && !OTHER_REASONS.iter().any(|word| error.contains(word));
-    if !unsupported && refused.is_none() {
+    let has_own_rule = [workspace_too_small::check, misaligned_access::check]
+        .iter()
+        .any(|rule| rule(case).is_some());
+    if !unsupported && refused.is_none() || has_own_rule {
         return None;
     }
     let sizes = tensors::shapes(failure)
@@ -39,16 +38,34 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
             tensors::number(GRID_LIMIT)
         )
     });
+    let huge = tensors::shapes(failure).into_iter().find_map(|(name, shape)| {
+        let elements =
+            shape.dimensions.iter().fold(1i64, |product, &size| product.saturating_mul(size));
+        (elements > i32::MAX.into()).then(|| {
+            format!(
+                "{name} has {} elements, more than 32-bit indices reach",
+                tensors::number(elements)
+            )
+        })
+    });
     let reasons = tensors::reasons(failure);
     let names_a_limit =
-        refused.is_some() || reasons.iter().any(|reason| reason.contains(['<', '>']));
+        refused.is_some() || tensors::conditions(failure).into_iter().any(tensors::compares);
     let next = match (failure.library, failure.call.python != 0 || failure.call.backward != 0) {
         (Library::Cudnn, true) => {
             "split the input into smaller pieces, or run this op without cuDNN (in PyTorch, under torch.backends.cudnn.flags(enabled=False))"
         }
         _ => "split the input into smaller pieces, or use another algorithm, type or layout",
     };
-    let grade = if names_a_limit { Grade::Observed } else { Grade::Inferred };
+    // A framework that tries plan after plan has some refused on every healthy run too.
+    let is_a_try = failure.call.api.ends_with("Finalize")
+        && failure.call.python != 0
+        && case.said.fault.as_ref().is_none_or(|fault| fault.error.is_none());
+    let grade = match () {
+        () if is_a_try => Grade::Suspected,
+        () if names_a_limit => Grade::Observed,
+        () => Grade::Inferred,
+    };
     let finding = Finding::new(
         Cause::UnsupportedShape,
         grade,
@@ -59,7 +76,7 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         .then(|| format!("it returned {error} while the GPU was healthy"));
     Some(
         finding
-            .because(refused.into_iter().chain(reasons).chain(bare).chain(hint))
+            .because(refused.into_iter().chain(reasons).chain(bare).chain(hint).chain(huge))
             .blaming(Blame::Library),
     )
 }

@@ -1,19 +1,22 @@
-//! Work, or a call, was given memory that had been freed.
+//! Work, a call or the host was given memory that had been freed.
 
+use super::host_pointer::{crash_address, is_host_memory};
+use crate::diagnosis::run::calls::{self, INVALID_VALUE};
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::parameters::{self, Pointer};
 use crate::diagnosis::run::running::{ILLEGAL_ADDRESS, Running};
-use crate::evidence::calls::Library;
+use crate::evidence::calls::{Library, Memory};
 use crate::evidence::run::ledger::Region;
 use crate::evidence::run::process::Call;
+use crate::evidence::run::work::Action;
 use crate::render::words::bytes;
 use crate::report::{Blame, Cause, Finding, Grade};
 
-/// Larger structures hold arrays that are only partly filled, with old addresses in the rest.
-const TIDY_STRUCTURE: usize = 256;
+/// Small allocations share pages of this size, which stay mapped until the last is freed.
+const PAGE: u64 = 2 << 20;
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    in_work(case).or_else(|| in_call(case))
+    in_work(case).or_else(|| in_dump(case)).or_else(|| in_call(case)).or_else(|| on_host(case))
 }
 
 fn in_work(case: &Case<'_>) -> Option<Finding> {
@@ -24,120 +27,185 @@ fn in_work(case: &Case<'_>) -> Option<Finding> {
             .into_iter()
             .filter_map(move |pointer| Some((judge(case, part, &pointer)?, part, pointer)))
     });
-    let ((grade, region, freed), part, pointer) = stale.min_by_key(|((grade, ..), ..)| *grade)?;
-    let site = view.work_site(part.inner(), None);
+    let ((grade, region), part, pointer) =
+        stale.min_by_key(|((grade, _), _, pointer)| (*grade, pointer.may_be_stale()))?;
     let user = view.name(part.inner());
+    let sure = grade != Grade::Suspected;
     let (summary, next) = match part.node {
         Some(node) => (
             format!(
-                "a CUDA graph's {user} node, captured at {}, uses memory that was freed after the capture",
-                view.place(&node.call)
+                "a CUDA graph's {user} node, captured at {}, {} memory that has been freed",
+                view.place(&node.call),
+                if sure { "uses" } else { "may use" }
             ),
             "keep every buffer that the graph uses alive and write new data into it, or capture the graph again after replacing one",
         ),
         None => (
-            format!("{user} was given memory that had been freed"),
+            format!(
+                "{user} {} memory that had been freed",
+                if sure { "was given" } else { "may have used" }
+            ),
             "keep the buffer alive until this work has finished, or pass the one that replaced it",
         ),
     };
-    let kernel = site.kernel.map(|kernel| format!(" of {kernel}")).unwrap_or_default();
-    let evidence = format!(
-        "{}{kernel} is {:#x}, in {}",
-        pointer.name,
-        pointer.address,
-        history(case, region, freed)
-    );
-    let finding = Finding::new(Cause::UseAfterFree, grade, summary, next)
-        .because([evidence])
-        .blaming(Blame::Program);
-    Some(Finding { culprit: view.culprit("freed", freed), ..finding })
+    let kernel = view.work_site(part.inner(), None).kernel;
+    let kernel = kernel.map(|kernel| format!(" of {kernel}")).unwrap_or_default();
+    let what = format!("{}{kernel} is {:#x}, in", pointer.name, pointer.address);
+    finding(case, grade, summary, next, &what, region)
 }
 
-fn judge<'a>(
-    case: &Case<'a>,
-    part: Running<'a>,
-    pointer: &Pointer,
-) -> Option<(Grade, &'a Region, &'a Call)> {
-    let ledger = &case.view.process.ledger;
+fn judge<'a>(case: &Case<'a>, part: Running<'a>, pointer: &Pointer) -> Option<(Grade, &'a Region)> {
+    let (view, ledger) = (case.view, &case.view.process.ledger);
     // An address that was allocated again does not fault.
     let region = ledger
         .region_at(pointer.address, u64::MAX)
         .filter(|region| region.allocated.tick < part.work.call.tick)?;
-    let freed = region.freed.as_ref()?;
-    // A free that is ordered after the work, on its own stream, had not happened yet.
-    let is_queued = |stream: &crate::evidence::run::work::Stream| {
-        stream.unfinished.iter().any(|work| work.call.tick == freed.tick)
-    };
-    let later = freed.tick > part.work.call.tick;
-    if later && (freed.api.ends_with("Async") && part.stream.queued > 0 || is_queued(part.stream)) {
-        return None;
+    let freed = region.freed.as_ref().filter(|freed| !came_after(case, part, region, freed))?;
+    if let Some((lowest, highest)) = case.dumped().and_then(|fault| fault.address_range()) {
+        let hit = region.contains(lowest) || region.contains(highest);
+        return hit.then_some((Grade::Observed, region));
     }
-    // Nor does a word that the kernel has run with since the free.
-    let survived =
-        parameters::last_good(case.view, part.inner()).filter(|good| good.call.tick > freed.tick);
-    if survived.is_some_and(|good| good.words().contains(&(pointer.offset, pointer.address)))
-        && pointer.inside.is_some()
+    // The host side of a copy may be memory that is no longer pinned, and is still good.
+    if part.inner().kernel().is_none()
+        && region.memory == Memory::Pinned
+        && freed.api.ends_with("Unregister")
     {
         return None;
     }
-    let held_at_capture =
-        part.node.is_some_and(|node| (region.allocated.tick..freed.tick).contains(&node.call.tick));
-    let grade = match case.dumped().and_then(|fault| fault.address_range()) {
-        Some((lowest, highest)) if region.contains(lowest) || region.contains(highest) => {
-            Grade::Observed
-        }
-        Some(_) => return None,
-        None if ledger.incomplete || !case.complete => Grade::Suspected,
-        None if held_at_capture
-            || pointer.inside.is_none_or(|size| size <= TIDY_STRUCTURE && part.node.is_none()) =>
-        {
-            Grade::Inferred
-        }
-        None => Grade::Suspected,
+    // When this kernel, or this graph, last finished with the same word.
+    let ran_with = match part.node {
+        Some(_) => view.process.finished.iter().rfind(|earlier| {
+            matches!((&earlier.action, &part.work.action), (Action::Graph { executable: a }, Action::Graph { executable: b }) if a == b)
+        }),
+        None => parameters::last_good(view, part.work)
+            .filter(|good| parameters::word_at(good, pointer.offset) == Some(pointer.address)),
     };
-    Some((grade, region, freed))
+    let survived = ran_with.is_some_and(|good| good.call.tick > freed.tick);
+    let is_start = pointer.address == region.address;
+    let now_the_hosts =
+        region.memory != Memory::Pinned && !is_start && is_host_memory(case, pointer.address);
+    if pointer.inside.is_some() && (survived || now_the_hosts) {
+        return None;
+    }
+    // A word that was given while the buffer was alive is less likely to be a leftover.
+    let was_live = part
+        .node
+        .or(ran_with)
+        .is_some_and(|then| (region.allocated.tick..freed.tick).contains(&then.call.tick));
+    let doubtful = ledger.incomplete
+        || !case.complete
+        || survived
+        || now_the_hosts
+        || is_still_mapped(case, region)
+        || pointer.may_be_number() && !is_start
+        || !was_live && (pointer.may_be_stale() || part.node.is_some() && pointer.inside.is_some());
+    Some((if doubtful { Grade::Suspected } else { Grade::Inferred }, region))
+}
+
+/// Whether the free took effect only after the work, or had yet to.
+fn came_after(case: &Case<'_>, part: Running<'_>, region: &Region, freed: &Call) -> bool {
+    if freed.tick < part.work.call.tick {
+        return false;
+    }
+    if freed.api.ends_with("Async") {
+        return case.view.process.streams.iter().any(|stream| {
+            stream.queued > 0 || stream.unfinished.iter().any(|work| work.call.tick == freed.tick)
+        });
+    }
+    // These wait for the device, unless the memory is a pool's or is only being unmapped.
+    !matches!(region.memory, Memory::Pooled | Memory::Mapped) && part.work.precedes(freed.tick)
+}
+
+fn is_still_mapped(case: &Case<'_>, region: &Region) -> bool {
+    let shares_its_page = |other: &Region| {
+        other.freed.is_none()
+            && other.memory == Memory::Device
+            && other.size < PAGE
+            && other.address / PAGE == region.address / PAGE
+    };
+    region.memory == Memory::Device
+        && region.size < PAGE
+        && case.view.process.ledger.regions.iter().any(shares_its_page)
+}
+
+/// A kernel can also get a pointer from a table in memory. A wild index can land there too.
+fn in_dump(case: &Case<'_>) -> Option<Finding> {
+    let (address, _) =
+        case.dumped().filter(|_| case.code() == Some(ILLEGAL_ADDRESS))?.address_range()?;
+    let region = case.view.process.ledger.region_at(address, u64::MAX)?;
+    let summary = format!(
+        "{} may have followed a stored pointer to memory that had been freed",
+        case.subject()
+    );
+    let next = "refresh any table of pointers that the kernel reads after this free; if it has none, check its indices";
+    finding(
+        case,
+        Grade::Suspected,
+        summary,
+        next,
+        &format!("the bad address {address:#x} is in"),
+        region,
+    )
 }
 
 /// The driver refuses a copy, fill or free of memory that it no longer knows.
 fn in_call(case: &Case<'_>) -> Option<Finding> {
-    let failure =
-        case.failure().filter(|failure| failure.library == Library::Driver && failure.code == 1)?;
-    let is_free = failure.call.api.starts_with("cuMemFree");
-    let addresses: Vec<u64> = match &failure.work {
-        _ if is_free => failure.arguments.iter().copied().take(1).collect(),
-        Some(work) if work.kernel().is_none() => {
-            work.words().into_iter().map(|(_, word)| word).collect()
-        }
-        _ => return None,
+    let failure = case
+        .failure()
+        .filter(|failure| failure.library == Library::Driver && failure.code == INVALID_VALUE)?;
+    let (api, ledger) = (&failure.call.api, &case.view.process.ledger);
+    let is_free = api.starts_with("cuMemFree");
+    let addresses = match &failure.work {
+        _ if is_free => vec![("the pointer", *failure.arguments.first()?)],
+        work => calls::gpu_sides(work.as_ref()?),
     };
-    let regions = addresses.into_iter().filter_map(|address| {
-        Some((address, case.view.process.ledger.region_at(address, failure.call.tick)?))
-    });
-    let (address, region, freed) = regions
-        .filter_map(|(address, region)| Some((address, region, region.freed.as_ref()?)))
-        .find(|(.., freed)| freed.tick < failure.call.tick)?;
-    let summary = if is_free {
-        "memory was freed twice".into()
-    } else {
-        format!("{} was given memory that had been freed", failure.call.api)
+    let (name, address, region) = addresses.into_iter().find_map(|(name, address)| {
+        let region = ledger.region_at(address, failure.call.tick)?;
+        let freed = region.freed.as_ref().filter(|freed| freed.tick < failure.call.tick)?;
+        (!freed.api.ends_with("Unregister")).then_some((name, address, region))
+    })?;
+    let summary = match is_free {
+        true => "memory was freed twice".into(),
+        false => format!("{api} was given memory that had been freed"),
     };
-    let finding = Finding::new(
-        Cause::UseAfterFree,
-        Grade::Inferred,
-        summary,
-        "give the buffer one owner, and clear pointers to it when it is freed",
-    );
-    let finding = finding
-        .because([format!("{address:#x} is in {}", history(case, region, freed))])
-        .blaming(Blame::Program);
-    Some(Finding { culprit: case.view.culprit("freed", freed), ..finding })
+    let grade = if ledger.incomplete { Grade::Suspected } else { Grade::Inferred };
+    let next = "give the buffer one owner, and clear pointers to it when it is freed";
+    finding(case, grade, summary, next, &format!("{name} is {address:#x}, in"), region)
 }
 
-fn history(case: &Case<'_>, region: &Region, freed: &Call) -> String {
-    format!(
-        "{} allocated at {} and freed at {}",
-        bytes(region.size),
-        case.view.place(&region.allocated),
-        case.view.place(freed)
+fn on_host(case: &Case<'_>) -> Option<Finding> {
+    let address = crash_address(case)?;
+    let region = case.view.process.ledger.region_at(address, u64::MAX);
+    let region =
+        region.filter(|region| matches!(region.memory, Memory::Pinned | Memory::Managed))?;
+    let summary = "host code used pinned or managed memory that had been freed".into();
+    let next = "free the buffer only after its last use on the host";
+    finding(
+        case,
+        Grade::Inferred,
+        summary,
+        next,
+        &format!("the bad address {address:#x} is in"),
+        region,
     )
+}
+
+/// None if the region was never freed.
+fn finding(
+    case: &Case<'_>,
+    grade: Grade,
+    summary: String,
+    next: &str,
+    what: &str,
+    region: &Region,
+) -> Option<Finding> {
+    let (view, freed) = (case.view, region.freed.as_ref()?);
+    let evidence = format!(
+        "{what} {} allocated at {} and freed at {}",
+        bytes(region.size),
+        view.place(&region.allocated),
+        view.place(freed)
+    );
+    let finding = Finding::new(Cause::UseAfterFree, grade, summary, next).because([evidence]);
+    Some(Finding { culprit: view.culprit("freed", freed), ..finding.blaming(Blame::Program) })
 }

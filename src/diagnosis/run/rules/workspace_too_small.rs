@@ -1,46 +1,79 @@
 //! A library call was given less workspace than its algorithm needs.
 
 use crate::diagnosis::run::incident::Case;
-use crate::diagnosis::run::tensors;
+use crate::diagnosis::run::{calls, tensors};
 use crate::evidence::calls::Library;
 use crate::render::words::counted;
-use crate::report::{Blame, Cause, Finding, Grade};
+use crate::report::{Cause, Finding, Grade};
+
+const NAMES: [&str; 5] = ["workspace", "reservespace", "ws_bytes", "ws_ptr", "wsinbytes"];
+const REFUSALS: [&str; 3] = ["BAD_PARAM", "INVALID_VALUE", "NOT_SUPPORTED"];
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    let failure = case.failure().filter(|failure| failure.library != Library::Driver)?;
-    let is_about_it = |line: &&str| {
-        let condition = line.rsplit("Reason: ").next().unwrap_or(line).to_ascii_lowercase();
-        // A line that quotes a whole call has the word in it only as an argument's name.
-        let quotes_a_call = condition.ends_with(')') && condition.contains(", ");
-        (condition.contains("workspace") || condition.contains("reservespace"))
-            && !quotes_a_call
-            && ["<", ">", "null", "insufficient", "small"]
-                .iter()
-                .any(|word| condition.contains(word))
+    let is_refusal = REFUSALS.iter().any(|ending| case.family().ends_with(ending));
+    let failure =
+        case.failure().filter(|failure| failure.library != Library::Driver && is_refusal)?;
+    let said = tensors::conditions(failure).into_iter().find(|condition| is_about_it(condition));
+    let size = ["workspaceSizeInBytes", "workspaceSize"]
+        .iter()
+        .find_map(|name| tensors::value(failure, name));
+    let is_missing = size == Some(0) || tensors::value(failure, "workspace") == Some(0);
+    let grade = match said {
+        Some(_) => Grade::Observed,
+        None if !failure.reason.is_empty() => return None,
+        None if size.is_some() && case.error.as_deref()?.ends_with("SIZE_INSUFFICIENT") => {
+            Grade::Inferred
+        }
+        // Some algorithms need none.
+        None if is_missing && case.family().ends_with("BAD_PARAM") => Grade::Suspected,
+        None => return None,
     };
-    let said = failure.reason.lines().any(|line| is_about_it(&line));
-    let arguments = tensors::named(failure);
-    let given = arguments.iter().find(|argument| {
-        !argument.is_pointer && argument.name.to_ascii_lowercase().starts_with("workspacesize")
-    });
-    let by_status = case.error.as_deref() == Some("CUDNN_STATUS_BAD_PARAM_SIZE_INSUFFICIENT")
-        && given.is_some();
-    let none_given = given.is_some_and(|size| size.value == 0)
-        && failure.reason.is_empty()
-        && case.family().ends_with("BAD_PARAM");
-    let grade = match () {
-        () if said => Grade::Observed,
-        () if by_status => Grade::Inferred,
-        () if none_given => Grade::Suspected,
-        () => return None,
-    };
-    let size = given.map(|size| format!("it was given {}", counted(size.value as u64, "byte")));
+    let given = size.map(|size| format!("it was given {}", counted(size as u64, "byte")));
+    let verb = if grade == Grade::Suspected { "may need" } else { "needs" };
+    let summary = format!("{} {verb} a larger workspace than it was given", failure.call.api);
     let next = "ask the library for the size (the matching Get…WorkspaceSize call) with the same descriptors and algorithm, and allocate that much";
-    let finding = Finding::new(
-        Cause::WorkspaceTooSmall,
-        grade,
-        format!("{} needs a larger workspace than it was given", failure.call.api),
-        next,
-    );
-    Some(finding.because(tensors::reasons(failure).into_iter().chain(size)).blaming(Blame::Program))
+    let finding = Finding::new(Cause::WorkspaceTooSmall, grade, summary, next)
+        .because(said.map(|condition| tensors::quote(failure, condition)))
+        .because(given);
+    Some(Finding { blame: calls::caller(case.view, &failure.call), ..finding })
+}
+
+/// A condition with several alternatives is about the workspace only if each of them is.
+fn is_about_it(condition: &str) -> bool {
+    let lower = condition.to_ascii_lowercase();
+    // A line that quotes a whole call has the word in it only as an argument's name.
+    let quotes_a_call = lower.ends_with(')') && lower.contains(", ");
+    let too_little = tensors::compares(condition)
+        || ["null", "insufficient", "small"].iter().any(|word| lower.contains(word));
+    lower.split("||").all(|part| NAMES.iter().any(|name| part.contains(name)))
+        && too_little
+        && !quotes_a_call
+        && !lower.contains("align")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_about_it;
+
+    /// Each condition is one that cuDNN 9.19 or cuBLASLt 13 can log.
+    #[test]
+    fn conditions_about_too_little_workspace_are_told_from_others_that_name_it() {
+        for condition in [
+            "workSpaceSizeInBytes < requiredWorkspace",
+            "!reserveSpace || reserveSpaceSize < requiredReserveSpace",
+            "(0 < required_workspace) && (nullptr == ws_ptr)",
+            "int64_t(ptrs->workSpaceSizeInBytes) < plan->WSInBytesNeeded",
+            "The workspace pointer cannot be NULL when workspace size is non-zero.",
+        ] {
+            assert!(is_about_it(condition), "{condition}");
+        }
+        for condition in [
+            "dx == __null || dy == __null || reserveSpace == __null",
+            "engine.getEngineIface()->getWorkspaceSize(&req_size)",
+            "cudaLaunchKernelExC(&config, (void*)init_device_workspace_kernel<Params>, params_)",
+            "!checkPtrVsPlaceHolder(CUDNN_PTR_16B_ALIGNED, CUDNN_DATA_FLOAT, ptrs->workSpace)",
+        ] {
+            assert!(!is_about_it(condition), "{condition}");
+        }
+    }
 }

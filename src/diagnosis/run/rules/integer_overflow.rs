@@ -1,0 +1,96 @@
+//! An offset or a size did not fit in its integer.
+
+use super::out_of_memory::shortage;
+use crate::diagnosis::run::incident::Case;
+use crate::diagnosis::run::running::ILLEGAL_ADDRESS;
+use crate::diagnosis::run::{advice, calls, parameters, tensors};
+use crate::evidence::run::work::Work;
+use crate::render::words::{bytes, count};
+use crate::report::{Blame, Cause, Finding, Grade};
+
+const LIMIT: u64 = 1 << 31;
+const ELEMENT_SIZES: [u64; 5] = [1, 2, 4, 8, 16];
+
+pub fn check(case: &Case<'_>) -> Option<Finding> {
+    let Some(only) = case.only().filter(|_| case.code() == Some(ILLEGAL_ADDRESS)) else {
+        return in_size(case);
+    };
+    match case.dumped().and_then(|fault| fault.address_range()) {
+        Some((address, _)) => wrapped(case, only.inner(), address),
+        None => outgrown(case, only.inner()),
+    }
+}
+
+/// An index that wraps comes out 2^32 elements below where it was meant to be.
+fn wrapped(case: &Case<'_>, work: &Work, address: u64) -> Option<Finding> {
+    let view = case.view;
+    let (pointer, region, element) =
+        parameters::pointers(view, work).into_iter().find_map(|pointer| {
+            let region = view.process.ledger.live_at(pointer.address, work.call.tick)?;
+            let below =
+                pointer.address.checked_sub(address).filter(|_| !region.contains(address))?;
+            let fits = |element: &u64| {
+                below <= element * LIMIT
+                    && region.contains(address.saturating_add(2 * element * LIMIT))
+            };
+            Some((pointer, region, ELEMENT_SIZES.into_iter().find(fits)?))
+        })?;
+    let evidence = format!(
+        "the bad address {address:#x} lies {} before {}; 2^32 elements of {} further on, it would be inside that buffer of {}",
+        bytes(pointer.address - address),
+        pointer.name,
+        bytes(element),
+        bytes(region.size)
+    );
+    let summary = format!("an offset in {} passed 2^31 and wrapped around", view.name(work));
+    let next = "compute the offset in 64 bits (size_t, or .to(tl.int64) in Triton), or split the input below 2^31 elements";
+    let finding = Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, next);
+    Some(Finding { blame: calls::caller(view, &work.call), ..finding.because([evidence]) })
+}
+
+/// The first launch from its line whose reach passes 2^31, in a buffer that is large enough.
+fn outgrown(case: &Case<'_>, work: &Work) -> Option<Finding> {
+    let view = case.view;
+    let reach = |work: &Work| {
+        let launch = work.kernel()?;
+        let blocks = parameters::product(launch.grid);
+        let numbers =
+            parameters::of(view, work).into_iter().filter_map(|parameter| parameter.integer());
+        let strides = numbers
+            .filter_map(|number| u64::try_from(number).ok())
+            .chain([parameters::product(launch.block)]);
+        Some(strides.map(|stride| stride.saturating_mul(blocks)).collect::<Vec<u64>>())
+    };
+    let before = reach(parameters::last_good_here(view, work)?)?;
+    let (then, now) =
+        before.into_iter().zip(reach(work)?).find(|&(then, now)| then <= LIMIT && now > LIMIT)?;
+    let pointers = parameters::pointers(view, work).into_iter();
+    let mut buffers =
+        pointers.filter_map(|pointer| view.process.ledger.live_at(pointer.address, work.call.tick));
+    let region = buffers.find(|region| region.size >= now)?;
+    let evidence = format!(
+        "its blocks times its stride went from {} to {}, and it was given a buffer of {}",
+        count(then),
+        count(now),
+        bytes(region.size)
+    );
+    let summary =
+        format!("an offset in {} may have passed 2^31 and wrapped around", view.name(work));
+    Some(
+        Finding::new(Cause::IntegerOverflow, Grade::Suspected, summary, advice::look_closer(case))
+            .because([evidence]),
+    )
+}
+
+/// A size that is negative as a signed number.
+fn in_size(case: &Case<'_>) -> Option<Finding> {
+    let wanted = shortage(case)?.wanted.map(|wanted| wanted as i64).filter(|&wanted| wanted < 0)?;
+    let summary = "the size of an allocation wrapped around or went negative";
+    let evidence = format!("it asked for {} bytes", tensors::number(wanted));
+    let next = "compute the size in 64 bits: cast the first factor to size_t before multiplying";
+    Some(
+        Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, next)
+            .because([evidence])
+            .blaming(Blame::Program),
+    )
+}

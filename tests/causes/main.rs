@@ -1,0 +1,19 @@
+//! Root causes from end to end: the real probe, tracker and rules on the fake driver and libraries.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+#[path = "../fake/libraries/mod.rs"]
+mod libraries;
+#[path = "../fake/nvml/mod.rs"]
+mod nvml;
+#[path = "../support/mod.rs"]
+mod support;
+#[allow(dead_code, reason = "the reader's own tests use the rest")]
+#[path = "../../src/evidence/dump/synthetic.rs"]
+mod synthetic;
+
+mod harness;
+mod library_calls;
+mod manual;
+mod reports;
+mod rules;
