@@ -1,12 +1,13 @@
 //! `gpudiag run`
 
 mod announce;
+mod cell;
 mod repeat;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use announce::Announcer;
@@ -57,6 +58,9 @@ pub struct Args {
     /// Exit with 0 for a clean run, 1 for a GPU fault and 125 for any other failure, for `git bisect run`
     #[arg(long)]
     verdict: bool,
+    /// The command is the kernel that `gpudiag notebook` installs
+    #[arg(long, hide = true, conflicts_with = "repeat")]
+    notebook: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -79,15 +83,20 @@ pub fn main(args: Args) -> ExitCode {
         );
         return ExitCode::from(RUN_FAILED);
     }
-    let Args { mode, own, leaks, dump, .. } = args;
+    let Args { mode, own, leaks, dump, notebook, .. } = args;
+    let (asked, saves) = mpsc::channel();
+    let kernel = notebook.then(|| cell::serve(saves)).and_then(|kernel| {
+        kernel.inspect_err(|error| warn(&format!("cells will show no diagnosis: {error}"))).ok()
+    });
     let hang_timeout_ms = args.hang_timeout.map(|timeout| timeout.as_millis() as u64);
     let request = Request {
         command: args.command,
         out: args.out.as_deref().map(|out| pattern::fill(out, &placement)),
-        settings: Settings { mode, own, leaks, dump, hang_timeout_ms },
+        settings: Settings { mode, own, leaks, dump, hang_timeout_ms, notebook },
         kill_on_hang: args.on_hang == OnHang::Kill,
         keep_dump: args.keep_dump,
         may_repeat: args.repeat.is_some(),
+        kernel,
     };
     let mut series = args.repeat.map(|most| Series::resume(most, args.so_far.unwrap_or_default()));
     let interruption = (args.verdict || series.is_some()).then(Interruption::watch);
@@ -95,7 +104,9 @@ pub fn main(args: Args) -> ExitCode {
     let announcer = Arc::new(Mutex::new(Announcer::new(args.format, &placement, shared)));
     let listener = announcer.clone();
     let saved = move |run: &Run, folder: &Folder, stage| {
-        if let Ok(mut announcer) = listener.lock() {
+        if stage == Stage::Asked {
+            let _ = asked.send(run.clone());
+        } else if let Ok(mut announcer) = listener.lock() {
             announcer.saved(run, folder, stage);
         }
     };

@@ -14,4 +14,6 @@ mod support;
 mod hangs;
 mod job;
 mod jobs;
+mod launchers;
 mod merging;
+mod notebook;

@@ -71,6 +71,7 @@ int main(int count, char **arguments) {
         if (NOW("linger") || NOW("outlive")) printf("ready %d\n", getpid()), pause();
         if (failed) die("CUDA error: an illegal memory access was encountered\n");
         if (NOW("leave")) return 0;
+        if (NOW("vanish")) raise(SIGKILL);
         if (NOW("kill")) raise_flag(&board->broken), raise(SIGKILL);
         if (NOW("raise")) snprintf(text, sizeof text, "[rank%d]: KeyError: 'mask'\n", rank), die(text);
         CHECK(LAUNCH(NOW("broadcast") ? cast : reduce, NULL)); /* collective */

@@ -3,12 +3,14 @@
 //! The command stays in gpudiag's process group and keeps its standard input, so the terminal and
 //! the shell treat it as if it had been started directly.
 
+mod cells;
 mod channel;
 mod descriptors;
 mod dumps;
 mod folder;
 mod install;
 pub mod keeper;
+mod kernel;
 mod launch;
 mod listener;
 mod output;
@@ -25,9 +27,11 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Child;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use folder::Folder;
+pub use kernel::Kernel;
 pub use launch::CannotStart;
 pub use saver::Stage;
 pub use signals::{Interruption, die_of};
@@ -48,6 +52,8 @@ pub struct Request {
     pub keep_dump: bool,
     /// The command may be run again, so gpudiag holds on to the descriptors that it was given.
     pub may_repeat: bool,
+    /// The command is a Jupyter kernel.
+    pub kernel: Option<Arc<Kernel>>,
 }
 
 /// Runs the command to its end. `tell` gets warnings, and `saved` the run at each stage.
@@ -64,6 +70,7 @@ pub fn run(
     let mut manifest = launch::manifest(request, &redactor);
     folder.begin(&manifest);
     let mut command = launch::command(&program, request);
+    request.kernel.iter().for_each(|kernel| kernel.introduce(&mut command));
     let mut watcher = watcher::Watcher::new(&request.settings);
     if let Err(why) = watcher.preload(&program, &mut command, &folder) {
         tell(&format!("the command runs unwatched: {why}"));
@@ -86,7 +93,7 @@ pub fn run(
         descriptors::close_inherited();
     }
     let forwarder = signals.forward_to(&child, keeper, relays.terminals());
-    let mut saver = saver::Saver::start(folder, redactor, started, saved);
+    let mut saver = saver::Saver::start(folder, redactor, request.kernel.clone(), started, saved);
 
     let (mut next_save, mut incident, mut announced) = (started, None, false);
     let mut ending = None;
@@ -94,7 +101,13 @@ pub fn run(
         if let Some(exit) = forwarder.reap(|| exit_of(&mut child)) {
             break exit;
         }
+        // Taken first, so that the save holds all that came before the question.
+        let asked = request.kernel.as_ref().is_some_and(|kernel| kernel.take_request());
         let hurry = watcher.poll(child.id());
+        if asked {
+            relays.flush();
+            saver.save(watcher.update(&manifest, relays.output(false)), Stage::Asked);
+        }
         relays.mirror_modes();
         forwarder.follow_stop(|| relays.flush());
         let (now, troubled) = (Instant::now(), watcher.is_troubled());

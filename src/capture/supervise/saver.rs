@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Serialize;
 
 use super::folder::Folder;
+use super::kernel::Kernel;
 use crate::capture::environment;
 use crate::capture::nvml::Monitor;
 use crate::capture::symbols::Symbols;
@@ -29,6 +30,8 @@ pub enum Stage {
     Running,
     /// The GPU has faulted or hung, and the command is still running.
     Incident,
+    /// A notebook's cell has failed.
+    Asked,
     Ended,
 }
 
@@ -49,6 +52,7 @@ impl Saver {
     pub fn start(
         folder: Folder,
         redactor: Redactor,
+        kernel: Option<Arc<Kernel>>,
         started: Instant,
         mut saved: impl FnMut(&Run, &Folder, Stage) + Send + 'static,
     ) -> Self {
@@ -56,7 +60,7 @@ impl Saver {
         let busy = Arc::new(AtomicBool::new(false));
         let working = busy.clone();
         let thread = thread::spawn(move || {
-            let mut store = Store::new(folder, redactor, started);
+            let mut store = Store { kernel, ..Store::new(folder, redactor, started) };
             for (update, stage) in received {
                 store.save(update, stage);
                 saved(&store.run, &store.folder, stage);
@@ -92,6 +96,7 @@ struct Store {
     other_launches: u64,
     symbols: Symbols,
     redactor: Redactor,
+    kernel: Option<Arc<Kernel>>,
     monitor: Monitor,
     /// The process whose libraries the manifest describes, and how many it had.
     described: Option<(u32, usize)>,
@@ -108,6 +113,7 @@ impl Store {
             other_launches: 0,
             symbols: Symbols::new(SystemTime::now() - started.elapsed()),
             redactor,
+            kernel: None,
             monitor: Monitor::start(started),
             described: None,
             unwritten: BTreeMap::new(),
@@ -119,7 +125,10 @@ impl Store {
         let was_deleted = self.folder.restore();
         let mut changed = Vec::new();
         for (id, snapshot) in update.snapshots {
-            let process = self.symbols.name(snapshot, &self.redactor);
+            let mut process = self.symbols.name(snapshot, &self.redactor);
+            if let Some(kernel) = &self.kernel {
+                kernel.cells().name_frames(&mut process.frames, &self.redactor);
+            }
             changed.extend(self.place(id, process));
         }
         for place in 0..self.run.processes.len() {
@@ -139,7 +148,11 @@ impl Store {
         }
         let worried = stage != Stage::Running
             && !update.manifest.succeeded()
-            && !self.run.processes.is_empty();
+            && self
+                .run
+                .processes
+                .iter()
+                .any(|process| stage != Stage::Asked || process.is_eventful());
         self.run.gpus = self.monitor.history(if worried { NVML_PATIENCE } else { Duration::ZERO });
         self.write_json(GPUS, |run| &run.gpus);
 

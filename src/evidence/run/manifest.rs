@@ -56,6 +56,8 @@ pub struct Settings {
     pub leaks: bool,
     pub dump: bool,
     pub hang_timeout_ms: Option<u64>,
+    /// The command is a Jupyter kernel, so running it again runs no cell.
+    pub notebook: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
