@@ -67,7 +67,7 @@ def end_with(server: int) -> None:
 def main() -> None:
     if sys.path and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
         del sys.path[0]
-    from ipykernel.kernelapp import IPKernelApp  # type: ignore[import-not-found,unused-ignore]
+    from ipykernel.kernelapp import IPKernelApp
 
     address, server = os.environ.pop("GPUDIAG_NOTEBOOK", ""), os.environ.get("JPY_PARENT_PID", "")
     app = IPKernelApp.instance()

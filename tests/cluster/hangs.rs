@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::{Live, Scratch, eventually, kill};
-use crate::job::{assert_has, assert_states, merged, scratch, text};
+use crate::job::{assert_has, assert_states, edit, merged, scratch, text};
 
 /// Runs four ranks until this many are saved as hung at step 4, and then stops them all.
 fn hung(mishap: &str, stuck: usize) -> [(Scratch, Value); 2] {
@@ -68,4 +68,37 @@ fn a_job_that_was_stopped_between_collectives_has_no_rank_behind() {
     live.finish();
     // On a machine so slow that the wait was long, there is a suspect, but still no verdict.
     assert_ne!(merged(&scratch, "out")["outcome"], "fault");
+}
+
+/// Four ranks with no time limit, of which rank 2 lingers, saved as if stopped a minute later.
+fn stopped_a_minute_later() -> Scratch {
+    let scratch = scratch();
+    let mut live = Live::start(scratch.bash("bash launch 4 $G run --out out/%r ./rank 2:linger"));
+    live.ready();
+    let count = r#"grep -rl '"launched":5' out | wc -l"#;
+    eventually("the ranks wait", || scratch.sh(count).out.trim() == "3");
+    kill("TERM", -i64::from(live.pid()));
+    live.finish();
+    scratch.sh(r#"sed -i -E 's/"(ended|elapsed)_ms":[0-9]+/"\1_ms":90000/' out/*/*.json"#).exits(0);
+    scratch
+}
+
+#[test]
+fn without_a_time_limit_the_counts_give_a_suspect_and_a_watchdog_confirms_it() {
+    let scratch = stopped_a_minute_later();
+    let report = merged(&scratch, "out");
+    assert_eq!(report["ranks"][2]["state"], "behind", "{report:#}");
+    assert_eq!(report["findings"][0]["grade"], "suspected");
+
+    // One rank's watchdog aborts it, and the launcher kills the others.
+    let timeout = "[rank3]: [Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, OpType=ALLREDUCE)\n";
+    scratch.write("out/3/output.log", timeout);
+    for (rank, signal) in [(3, 6), (2, 9), (1, 9)] {
+        edit(&scratch, &format!("out/{rank}"), |manifest| {
+            manifest["exit"]["signal"] = signal.into()
+        });
+    }
+    let report = merged(&scratch, "out");
+    assert_states(&report, "victim victim behind* victim");
+    assert_eq!(report["findings"][0]["grade"], "inferred");
 }

@@ -4,7 +4,7 @@ use crate::harness::{Live, Scratch, assert_fault, eventually};
 use crate::job::{assert_blames, assert_has, assert_states, merged, scratch};
 
 const TRAIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/train.py");
-const TORCHRUN: &str = "env GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 python3 -m torch.distributed.run \
+const TORCHRUN: &str = "env GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 ${GPUDIAG_TEST_TORCH:=python3} -m torch.distributed.run \
     --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 --rdzv-conf is_host=1 --rdzv-id job7";
 const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 4";
 const SRUN: &str = "srun --overcommit --ntasks 4";
@@ -12,8 +12,9 @@ const SRUN: &str = "srun --overcommit --ntasks 4";
 /// With gpudiag outside torchrun, and inside it.
 fn under_torchrun(scene: &str) -> [Scratch; 2] {
     let outside = format!("$G run --out out {TORCHRUN} --nproc-per-node 2");
-    let inside =
-        format!("{TORCHRUN} --nproc-per-node 2 --no-python $G run --out out/%j/%r python3");
+    let inside = format!(
+        "{TORCHRUN} --nproc-per-node 2 --no-python $G run --out out/%j/%r $GPUDIAG_TEST_TORCH"
+    );
     [outside, inside].map(|launcher| {
         let scratch = scratch();
         scratch.sh(&format!("{launcher} {TRAIN} {scene}")).exits(1);
@@ -48,7 +49,7 @@ fn torchrun_with_an_exception() {
 fn eight_ranks_with_loader_workers_fit_in_a_small_dev_shm() {
     let scratch = scratch();
     let job = format!(
-        "{TORCHRUN} --nproc-per-node 8 --no-python $G run --out out/%r python3 {TRAIN} loaders"
+        "{TORCHRUN} --nproc-per-node 8 --no-python $G run --out out/%r $GPUDIAG_TEST_TORCH {TRAIN} loaders"
     );
     scratch.write("small", format!("mount -t tmpfs -o size=64m x /dev/shm && {job}"));
     let ended = scratch.sh("unshare --user --map-root-user --mount bash small").exits(0);

@@ -16,8 +16,9 @@ def step():
 "#;
 
 fn outputs(scratch: &Scratch, cells: &[&str]) -> Value {
-    scratch.sh("$G notebook --prefix .").exits(0);
-    let mut client = scratch.command("python3");
+    let python = std::env::var("GPUDIAG_TEST_JUPYTER").unwrap_or("python3".into());
+    scratch.sh(&format!("$G notebook --prefix . --python '{python}'")).exits(0);
+    let mut client = scratch.command(&python);
     client.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/cells.py")).args(cells);
     client
         .env("JUPYTER_PATH", scratch.path("share/jupyter"))

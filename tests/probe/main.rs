@@ -16,5 +16,6 @@ mod lost;
 mod native;
 mod python;
 mod scene;
+mod storms;
 mod streams;
 mod waiting;

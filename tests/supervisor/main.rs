@@ -10,6 +10,7 @@ mod dumps;
 mod folders;
 mod hangs;
 mod harness;
+mod kills;
 mod lifetime;
 mod mounts;
 mod mutation;

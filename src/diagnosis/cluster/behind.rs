@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::member::{Fate, LONG_WAIT_MS, Member, Trouble, Wait};
+use super::fate::{Fate, Trouble};
+use super::member::Member;
+use super::wait::{LONG_WAIT_MS, Wait};
 use super::{Ranks, Ruling};
 use crate::render::words::{count, counted, ordinal, ranks};
 use crate::report::{

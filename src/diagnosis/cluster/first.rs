@@ -1,6 +1,7 @@
 //! Which of the ranks that had trouble of their own had it first.
 
-use super::member::{Fate, Member, Trouble};
+use super::fate::{Fate, Trouble};
+use super::member::Member;
 use super::{Ranks, Ruling, behind};
 use crate::render::words::{counted, ranks};
 use crate::report::{Cause, Finding, Grade, Outcome, Report};

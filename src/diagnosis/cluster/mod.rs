@@ -4,18 +4,21 @@
 //! one host's own clock, or by the count of collectives, which the ranks share.
 
 mod behind;
+mod fate;
 mod first;
 mod grouping;
 mod jobs;
 mod member;
 mod part;
 mod testimony;
+mod wait;
 
 use std::collections::BTreeMap;
 
+use fate::{Fate, Trouble};
 pub use grouping::into_jobs;
 pub use jobs::compare;
-use member::{Fate, Member};
+use member::Member;
 pub use part::Part;
 
 use crate::render::words::{counted, ranks};
@@ -47,9 +50,8 @@ pub fn merge(parts: &[Part]) -> Report {
     }
     let Ruling { mut report, first, behind } =
         first::rule(&job).or_else(|| behind::rule(&job)).unwrap_or_else(|| job.without_a_culprit());
-    report.cluster.ranks = job.rows(first, &behind, report.outcome);
-    report.launches =
-        Some(parts.iter().filter_map(|part| part.report.launches).fold(0, u64::saturating_add));
+    report.cluster.ranks = job.rows(first, &behind);
+    report.launches = Some(job.launches());
     job.add_unseen(&mut report);
     report
 }
@@ -66,6 +68,10 @@ impl<'a> Ranks<'a> {
         let is_missing =
             |rank: &u32| members.binary_search_by_key(rank, |(_, member)| member.rank).is_err();
         Self { parts, missing: (0..size).filter(is_missing).collect(), members }
+    }
+
+    fn launches(&self) -> u64 {
+        self.parts.iter().filter_map(|part| part.report.launches).fold(0, u64::saturating_add)
     }
 
     fn those(&self, fits: impl Fn(&Member) -> bool) -> Vec<u32> {
@@ -109,12 +115,7 @@ impl<'a> Ranks<'a> {
                     .because([evidence]),
             );
         } else if self.parts.len() > 1 {
-            let launches = self
-                .parts
-                .iter()
-                .filter_map(|part| part.report.launches)
-                .fold(0, u64::saturating_add);
-            let launches = counted(launches, "launch");
+            let launches = counted(self.launches(), "launch");
             if report.outcome == Outcome::Clean && self.missing.is_empty() {
                 report.summary = format!("all {all} succeeded, with no GPU fault in {launches}");
             } else if report.outcome == Outcome::Clean {
@@ -131,11 +132,14 @@ impl<'a> Ranks<'a> {
         Ruling { report, first: None, behind: Vec::new() }
     }
 
-    fn rows(&self, first: Option<u32>, behind: &[u32], outcome: Outcome) -> Vec<Rank> {
+    fn rows(&self, first: Option<u32>, behind: &[u32]) -> Vec<Rank> {
         let explained = first.is_some() || !behind.is_empty();
         let row = |&(at, member): &(usize, &Member)| {
+            let is_first = first == Some(member.rank);
             let state = match member.fate {
                 _ if behind.binary_search(&member.rank).is_ok() => RankState::Behind,
+                // The launcher kills ranks that wait once the job has failed.
+                Fate::Own(Trouble::Killed) if explained && !is_first => RankState::Victim,
                 Fate::Own(_) => RankState::Failed,
                 Fate::Succeeded => RankState::Clean,
                 Fate::LostPeer | Fate::Waited => RankState::Victim,
@@ -149,7 +153,7 @@ impl<'a> Ranks<'a> {
                 device: member.device.as_ref().map(|device| device.ordinal),
                 bus_id: member.bus_id(),
                 state,
-                first: first == Some(member.rank) && outcome != Outcome::Clean,
+                first: is_first,
                 summary: if state == RankState::Behind {
                     "never joined the others".into()
                 } else {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::member::{Fate, Member, Subject};
+use super::fate::Fate;
+use super::member::{Member, Subject};
 use super::testimony::Testimony;
 use crate::diagnosis;
 use crate::evidence::calls::Device;
