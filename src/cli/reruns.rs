@@ -14,6 +14,7 @@ use crate::redact::Redactor;
 use crate::render::words::{counted, duration, shell_line};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Start without asking
     #[arg(long, short)]
@@ -50,6 +51,15 @@ impl Args {
         Ok(Some((folder, original)))
     }
 
+    pub fn subject(&self, original: Option<&Original>) -> Result<Subject> {
+        let manifest = original.map(|original| &original.run.manifest);
+        let settings = manifest.map(|manifest| manifest.settings.clone()).unwrap_or_default();
+        match manifest {
+            Some(manifest) if self.command.is_empty() => Subject::of_run(manifest),
+            _ => Subject::here(self.command.clone(), settings),
+        }
+    }
+
     /// Says what will run, asks on a terminal, and opens a lab in `folder`. None if the user declines.
     /// `usual` is how many trials it mostly takes.
     pub fn lab(
@@ -59,14 +69,7 @@ impl Args {
         check: Option<String>,
         usual: u32,
     ) -> Result<Option<Lab>> {
-        let manifest = original.as_ref().map(|original| &original.run.manifest);
-        let subject = match manifest {
-            Some(manifest) if self.command.is_empty() => Subject::of_run(manifest)?,
-            _ => Subject::here(
-                self.command.clone(),
-                manifest.map(|m| m.settings.clone()).unwrap_or_default(),
-            )?,
-        };
+        let subject = self.subject(original.as_ref())?;
         // A server may have idled for days before the request that killed it.
         let each = original
             .as_ref()

@@ -36,8 +36,6 @@ pub struct Experiment {
     pub prepend: BTreeMap<String, String>,
     /// In place of the command's interpreter.
     pub python: Option<String>,
-    /// A tool to run the command under.
-    pub wrapper: Vec<String>,
     /// A library, and the folder that it must load from for the trial to count.
     pub must_load: Option<(String, String)>,
 }

@@ -91,10 +91,7 @@ impl Runner<'_> {
             command.args(["--hang-timeout", &format!("{timeout}ms"), "--on-hang", "kill"]);
         }
         let python = experiment.python.as_ref().and_then(|python| subject.with_python(python));
-        command
-            .arg("--")
-            .args(&experiment.wrapper)
-            .args(python.as_ref().unwrap_or(&subject.command));
+        command.arg("--").args(python.as_ref().unwrap_or(&subject.command));
         self.place(&mut command);
         command.envs(&experiment.variables).env(plan::TRIAL_VARIABLE, folder);
         if let Some(plan) = &experiment.plan {

@@ -13,7 +13,7 @@ pub use fault::{Certainty, Fault, Frame, Site};
 pub use finding::{Blame, Cause, Culprit, Finding, Grade};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use trial::*;
+pub use trial::{Trial, Verdict, Workaround};
 
 const SCHEMA_VERSION: u32 = 1;
 

@@ -1,0 +1,199 @@
+//! Who wrote the failing op's input: which memory to watch, and what the watch showed.
+
+use std::ops::Range;
+
+use super::op::Storage;
+use super::{BadInput, Look};
+use crate::diagnosis::run::incident::Case;
+use crate::evidence::run::trial::Change;
+use crate::evidence::run::work::{Action, Work};
+use crate::render::words::{bytes, count, counted};
+use crate::report::{Blame, Cause, Culprit, Finding, Grade};
+use crate::wire::plan::Watch;
+
+const WINDOW: u64 = 64 << 10;
+const MOST_WATCHES: usize = 8;
+/// Allocators round to this, so a smaller gap still makes two buffers neighbours.
+const ROUNDING: u64 = 512;
+
+pub enum Writer {
+    /// Work wrote where it had no business.
+    Stray(Finding),
+    /// The bad value came the ordinary way. The sentence says how.
+    Ordinary(String, Option<Culprit>),
+}
+
+/// A bad value, or else the start of each of the launch's buffers.
+pub fn watches(look: &Look, input: Option<&BadInput>) -> Vec<Watch> {
+    let Some(glance) = &look.glance else { return Vec::new() };
+    let starts: Vec<u64> = match input {
+        Some(input) => vec![input.addresses.start],
+        None => glance.windows.iter().map(|&(address, _)| address).collect(),
+    };
+    let watch = |address: u64| {
+        let (start, allocation) = glance.allocation_at(address)?;
+        let (offset, wanted) =
+            (address - start, input.map_or(WINDOW, |input| input.addresses.end - address));
+        Some(Watch { allocation, offset, bytes: wanted.min(allocation.size - offset) })
+    };
+    starts.into_iter().filter_map(watch).take(MOST_WATCHES).collect()
+}
+
+/// Reads a trial that failed again under `watches`.
+pub fn find(case: &Case<'_>, look: &Look, input: Option<&BadInput>) -> Option<Writer> {
+    let victim = case.only()?.work;
+    let changes = case.view.process.trial.as_ref()?.changes.iter();
+    let mut changes = changes.rev().filter(|change| change.work.call.tick < victim.call.tick);
+    let scene = Scene { case, look };
+    let Some(input) = input else {
+        let buffers = victim.words().into_iter().filter_map(|(_, word)| scene.buffer_at(word));
+        let buffers: Vec<Buffer<'_>> = buffers.collect();
+        return changes.find_map(|change| {
+            let hit = buffers.iter().filter(|buffer| buffer.was_changed_by(change));
+            hit.into_iter()
+                .find_map(|buffer| scene.stray(change, buffer, "a buffer", false))
+                .map(Writer::Stray)
+        });
+    };
+    let change = changes.find(|change| overlap(&(change.start..change.end), &input.addresses))?;
+    let buffer = scene.buffer_at(input.addresses.start)?;
+    if !buffer.was_changed_by(change) {
+        let text = format!(
+            "nothing changed that value after {} was allocated, so it may never have been filled",
+            input.name
+        );
+        return Some(Writer::Ordinary(text, None));
+    }
+    Some(scene.stray(change, &buffer, &input.name, true).map_or_else(
+        || {
+            let (name, place) = (case.view.name(&change.work), case.view.place(&change.work.call));
+            let text =
+                format!("a watch on that value saw {name} at {place} write it, as its own output");
+            Writer::Ordinary(text, case.view.culprit("written", &change.work.call))
+        },
+        Writer::Stray,
+    ))
+}
+
+struct Scene<'a> {
+    case: &'a Case<'a>,
+    look: &'a Look,
+}
+
+/// A tensor's memory where the shim knows it, and otherwise a whole allocation.
+struct Buffer<'a> {
+    range: Range<u64>,
+    storage: Option<&'a Storage>,
+}
+
+impl Buffer<'_> {
+    /// Before a tensor was made, its memory was another's.
+    fn was_changed_by(&self, change: &Change) -> bool {
+        overlap(&(change.start..change.end), &self.range)
+            && self.storage.is_none_or(|storage| storage.born <= change.time)
+    }
+}
+
+impl<'a> Scene<'a> {
+    fn storages(&self, address: u64) -> impl Iterator<Item = &'a Storage> {
+        self.look
+            .op
+            .iter()
+            .flat_map(|op| &op.storages)
+            .filter(move |storage| storage.range().contains(&address))
+    }
+
+    /// At the time of the fault.
+    fn buffer_at(&self, address: u64) -> Option<Buffer<'a>> {
+        self.buffer(address, self.storages(address).find(|storage| !storage.freed), u64::MAX)
+    }
+
+    fn buffer(&self, address: u64, storage: Option<&'a Storage>, tick: u64) -> Option<Buffer<'a>> {
+        let region = self.case.view.process.ledger.region_at(address, tick)?;
+        let whole = region.address..region.address.saturating_add(region.size);
+        Some(Buffer { range: storage.map_or(whole, Storage::range), storage })
+    }
+
+    /// A finding, if the work was given no way into the buffer that it changed.
+    fn stray(
+        &self,
+        change: &Change,
+        hit: &Buffer<'_>,
+        what: &str,
+        is_the_bad_value: bool,
+    ) -> Option<Finding> {
+        let (view, work) = (self.case.view, &change.work);
+        let written = written(work)?;
+        if written.iter().any(|address| hit.range.contains(address)) {
+            return None;
+        }
+        let own = written.iter().filter_map(|&address| {
+            let storages = self.storages(address).filter(|storage| storage.born <= change.time);
+            self.buffer(address, storages.max_by_key(|storage| storage.born), work.call.tick)
+        });
+        let gap = |own: &Buffer<'_>| {
+            hit.range.start.max(own.range.start).saturating_sub(hit.range.end.min(own.range.end))
+        };
+        let nearest = own.filter(|own| !overlap(&own.range, &hit.range)).min_by_key(gap);
+        // Far from all its buffers, a kernel may be following pointers that lie in GPU memory.
+        let neighbour = nearest.filter(|own| {
+            gap(own) <= (own.range.end - own.range.start).max(ROUNDING) && !work.call.in_library
+        });
+        if neighbour.is_none() && !is_the_bad_value {
+            return None;
+        }
+        let (writer, victim) = (view.name(work), self.case.subject());
+        let launch =
+            work.launch.map(|number| format!("launch {}, ", count(number))).unwrap_or_default();
+        let mut evidence = vec![format!(
+            "read after every op, {what} last changed at byte {} during {launch}{writer}, which was given no pointer into it",
+            count(change.start.saturating_sub(hit.range.start))
+        )];
+        evidence.extend(neighbour.as_ref().map(|own| {
+            let made = own.storage.and_then(|storage| view.own.location(&storage.stack));
+            format!(
+                "{writer}'s own buffer of {}{} {} {} {what}",
+                bytes(own.range.end - own.range.start),
+                made.map(|frame| format!(", made at {},", frame.place())).unwrap_or_default(),
+                match (gap(own), own.range.end <= hit.range.start) {
+                    (0, true) => "ends right".to_owned(),
+                    (0, false) => "starts right".to_owned(),
+                    (gap, true) => format!("ends {}", counted(gap, "byte")),
+                    (gap, false) => format!("starts {}", counted(gap, "byte")),
+                },
+                if own.range.end <= hit.range.start { "before" } else { "after" }
+            )
+        }));
+        let (grade, verb) = if neighbour.is_some() {
+            (Grade::Inferred, "wrote")
+        } else {
+            (Grade::Suspected, "may have written")
+        };
+        let summary = format!(
+            "{writer} {verb} outside its buffer, into an input of {victim}, which then failed"
+        );
+        let next = format!(
+            "bound the writes of {writer} at {} by its buffer's length; {victim} is only the victim",
+            view.place(&work.call)
+        );
+        let finding = Finding::new(Cause::OutOfBounds, grade, summary, next)
+            .because(evidence)
+            .blaming(Blame::Program);
+        Some(Finding { culprit: view.culprit("the stray write was issued", &work.call), ..finding })
+    }
+}
+
+/// The addresses at which the work may write by design. None if they are not known.
+fn written(work: &Work) -> Option<Vec<u64>> {
+    match &work.action {
+        Action::Kernel(launch) if !launch.parameters.is_empty() => {
+            Some(work.words().into_iter().map(|(_, word)| word).collect())
+        }
+        Action::Copy { to, .. } | Action::Fill { to, .. } if *to != 0 => Some(vec![*to]),
+        _ => None,
+    }
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}

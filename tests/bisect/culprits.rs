@@ -1,0 +1,143 @@
+//! From the op that died to the value, and the op that wrote it.
+
+use crate::harness::first_run;
+
+/// `gather` follows a list of indices. `fill` writes a value somewhere from its pointer.
+const KERNELS: &str = r#"
+BODY(gather, long *indices; CUdeviceptr table) {
+    for (int i = 0; i < 64; i++)
+        if (!fakeIsLive(p->table + 8 * p->indices[i], 8)) return 700;
+    return 0;
+}
+BODY(fill, long *out; long at; long count; long value) {
+    for (long i = 0; i < p->count; i++) p->out[p->at + i] = p->value;
+    return 0;
+}
+BODY(count_up, long *out) {
+    for (int i = 0; i < 64; i++) p->out[i] = i;
+    return 0;
+}
+#define FILL(out, at, count, value) LAUNCH(fills, NULL, &out, &(long){at}, &(long){count}, &(long){value})
+"#;
+
+/// Each step makes good indices, does `harm` in the seventh, and follows them.
+fn program(harm: &str) -> String {
+    format!(
+        r#"{KERNELS}
+        SCENE {{
+            CUfunction gathers = KERNEL("gather", gather, 8, 8), fills = KERNEL("fill", fill, 8, 8, 8, 8);
+            CUfunction counts = KERNEL("count_up", count_up, 8);
+            CUdeviceptr scratch = alloc(256 << 20), indices = alloc(64 << 20), table = alloc(4096);
+            long gap = (long)(indices - scratch) / 8;
+            for (int step = 0; step < 10; step++) {{
+                LAUNCH(counts, NULL, &indices);
+                FILL(scratch, 0, 8, 1);
+                if (step == 6) {harm}; // culprit
+                for (int i = 0; i < 20; i++) NOOP(NULL);
+                LAUNCH(gathers, NULL, &indices, &table); // victim
+                if (cuCtxSynchronize()) return 3;
+            }}
+            return 0;
+        }}"#
+    )
+}
+
+#[test]
+fn an_overrun_into_the_victims_input_is_blamed() {
+    // One stray value stands out by itself. A whole buffer of them takes the watch to find.
+    for harm in ["FILL(scratch, gap + 40, 1, 1L << 40)", "FILL(scratch, gap, 64, 1L << 40)"] {
+        let mut run = first_run(&program(harm));
+        run.assert_is("/findings/0/grade", "suspected");
+        run.bisect(&[], 0);
+        run.assert_cause("out-of-bounds", "inferred");
+        run.assert_says("/findings/0/summary", "kernel fill wrote outside its buffer");
+        run.assert_on_line("/findings/0/culprit/location", "// culprit");
+        run.assert_on_line("/fault/location", "// victim");
+        assert_eq!(run.results(), ["bad", "bad"]);
+    }
+}
+
+#[test]
+fn a_bad_index_that_was_written_in_the_ordinary_way_is_no_overrun() {
+    let mut run = first_run(&program("FILL(indices, 40, 1, 1L << 40)"));
+    run.bisect(&[], 0);
+    run.assert_says(
+        "/findings/0/summary",
+        "kernel gather went outside its buffers by following index 1099511627776",
+    );
+    run.assert_says("/findings/0/evidence", "at element 40");
+    run.assert_is("/findings/0/culprit/action", "written");
+    run.assert_on_line("/findings/0/culprit/location", "// culprit");
+}
+
+#[test]
+fn inputs_that_explain_nothing_leave_the_cause_open() {
+    let mut run = first_run(&program("FILL(indices, 0, 64, 1L << 40)"));
+    run.bisect(&[], 1);
+    run.assert_is("/findings/0/grade", "suspected");
+    run.assert_says("/notes", "no workaround");
+}
+
+#[test]
+fn a_number_that_jumped_past_every_buffer_is_named() {
+    let mut run = first_run(
+        r#"BODY(crop, CUdeviceptr in; long origin) { return fakeIsLive(p->in + p->origin, 4) ? 0 : 700; }
+        SCENE {
+            CUfunction crops = KERNEL("_Z4cropPKfx", crop, 8, 8);
+            CUdeviceptr image = alloc(4096);
+            for (long step = 0; step < 9; step++) LAUNCH(crops, NULL, &image, &(long){step == 5 ? 1L << 38 : step});
+            return finish();
+        }"#,
+    );
+    run.bisect(&[], 0);
+    run.assert_cause("out-of-bounds", "inferred");
+    run.assert_says(
+        "/findings/0/evidence",
+        "was 274877906944, where the last launch that finished had 4",
+    );
+    assert_eq!(run.results(), ["bad"]);
+}
+
+fn rows(sizes: &str) -> String {
+    format!(
+        r#"BODY(scale, CUdeviceptr x; int stride; int fails) {{ return p->fails ? 700 : 0; }}
+        SCENE {{
+            CUfunction scales = KERNEL("scale_rows", scale, 8, 4, 4);
+            CUdeviceptr x = alloc(5L << 30);
+            unsigned rows[] = {{{sizes}}};
+            for (int i = 0; i < 2; i++)
+                cuLaunchKernel(scales, rows[i], 1, 1, 128, 1, 1, 0, NULL, (void *[]){{&x, &(int){{4096}}, &i}}, NULL);
+            return finish();
+        }}"#
+    )
+}
+
+#[test]
+fn the_first_launch_to_pass_32_bits_has_wrapped() {
+    let mut run = first_run(&rows("1 << 15, (1 << 19) + 4096"));
+    run.bisect(&[], 0);
+    run.assert_cause("integer-overflow", "inferred");
+}
+
+#[test]
+fn a_kernel_that_has_passed_32_bits_before_has_not_wrapped() {
+    let mut run = first_run(&rows("(1 << 19) + 1, (1 << 19) + 4096"));
+    run.bisect(&[], 1);
+    run.assert_cause("out-of-bounds", "suspected");
+}
+
+#[test]
+fn a_look_tells_candidates_on_busy_streams_apart() {
+    let mut run = first_run(
+        r#"BODY(slow, int unused) { fakeAwait(&never, 700); return 0; }
+        SCENE {
+            LAUNCH(KERNEL("slow", slow, 4), apart(), &go);
+            LAUNCH(gpu.fault, apart(), &(int){700}); // victim
+            return finish();
+        }"#,
+    );
+    run.assert_is("/fault/certainty", "narrowed");
+    run.bisect(&["--max-runs", "1"], 1);
+    run.assert_is("/fault/certainty", "exact");
+    run.assert_on_line("/fault/location", "// victim");
+}

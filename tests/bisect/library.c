@@ -1,0 +1,2 @@
+/* One copy of a library, told from the others by -DNUMBER. */
+int number(void) { return NUMBER; }

@@ -1,0 +1,88 @@
+"""Runs small PyTorch programs under the shim, on the CPU, where a bad index raises at once."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+SHIM = Path(__file__).resolve().parents[2] / "probes/shim"
+LOOK = {"device": "cpu", "kernel": None, "place": None, "backward": False, "floats": True, "storages": False}
+
+
+def run(text, parts, site=""):
+    """Gives what the program printed, and the records that remain."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "job.py").write_text(text)
+        (folder / "sitecustomize.py").write_text(site)
+        (folder / "shim.json").write_text(json.dumps(parts))
+        variables = {"GPUDIAG_TRIAL": name, "PYTHONPATH": f"{SHIM}:{name}", "PYTHONDONTWRITEBYTECODE": "1"}
+        done = subprocess.run([sys.executable, "job.py"], cwd=name, env=os.environ | variables, capture_output=True, text=True, check=False)
+        errors = [path.read_text() for path in folder.glob("shim-error.txt")]
+        assert not errors, errors[0]
+        return done.stdout + done.stderr, [json.loads(path.read_text()) for path in sorted(folder.glob("op-*"))]
+
+
+class Shim(unittest.TestCase):
+    def test_the_bad_index_its_module_and_its_neighbours(self):
+        text = """import threading, torch
+model = torch.nn.ModuleDict({"token": torch.nn.Embedding(50, 4)})
+model.forward = lambda ids: model.token(ids)
+batches = torch.zeros(3, 6, 5, dtype=torch.int64)
+batches[2, 4, 1] = 53
+threading.Thread(target=lambda: [model(ids.t()) for ids in batches]).start()
+"""
+        output, [record] = run(text, {"look": LOOK | {"place": {"node": None, "lines": [["job.py", 3]]}, "storages": True}})
+        self.assertIn("IndexError", output)
+        self.assertEqual((record["name"], record["module"]), ("aten::embedding", "ModuleDict.token (Embedding)"))
+        indices = record["arguments"][1]["tensor"]
+        self.assertEqual((indices["shape"], indices["strides"]), ([5, 6], [1, 5]))
+        self.assertEqual((indices["high"]["value"], indices["high"]["index"]), ("53", [1, 4]))
+        self.assertEqual(indices["high"]["address"] - indices["storage"]["address"], 8 * (60 + 21))
+        [storage] = [storage for storage in record["storages"] if storage["address"] == indices["storage"]["address"]]
+        self.assertEqual((storage["bytes"], storage["freed"], storage["stack"][0]["line"]), (720, False, 4))
+
+    def test_a_backward_op_has_its_forward_line(self):
+        text = """import torch
+index = torch.tensor([0, 1])
+picked = torch.ones(3, requires_grad=True).gather(0, index)
+index.data[1] = 9
+picked.sum().backward()
+"""
+        _, [record] = run(text, {"look": LOOK | {"place": {"node": "GatherBackward0", "lines": []}, "backward": True}})
+        self.assertEqual((record["name"], record["forward"][0]["line"]), ("aten::scatter_add", 3))
+
+    def test_a_custom_backward_has_its_forward_line(self):
+        text = """import torch
+class Op(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, grad: 1 / 0)
+y = Op.apply(torch.ones(3, requires_grad=True))
+y.sum().backward()
+"""
+        _, [record] = run(text, {"look": LOOK | {"backward": True}})
+        self.assertEqual(record["name"], "OpBackward")
+        self.assertEqual([frame["line"] for frame in record["forward"] if frame["file"].endswith("job.py")], [5])
+
+    def test_results_stay_the_same_and_nothing_remains(self):
+        text = """import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Dropout(), torch.nn.Linear(4, 3))
+loss = torch.nn.functional.cross_entropy(model(torch.randint(9, (8,))), torch.tensor([0, 1, 2, -100] * 2))
+loss.backward()
+print(loss.item(), model[0].weight.grad.sum().item(), torch.rand(1).item())
+"""
+        looked = run(text, {"look": LOOK | {"place": {"node": None, "lines": [["job.py", 4]]}, "storages": True}})
+        self.assertEqual(looked, run(text, {}))
+
+    def test_a_setting_holds_and_the_users_own_sitecustomize_runs(self):
+        text = "import torch\ntorch.backends.cudnn.enabled = True\nprint(torch._C._get_cudnn_enabled())"
+        output, _ = run(text, {"settings": "torch.backends.cudnn.enabled = False"}, site="print('mine')")
+        self.assertEqual(output.split(), ["mine", "False"])
+
+
+if __name__ == "__main__":
+    unittest.main()
