@@ -21,6 +21,18 @@ fn the_running_launch_is_blamed_and_not_those_around_it() {
 }
 
 #[test]
+fn a_launch_that_finds_its_stream_idle_is_blamed_with_no_breadcrumb_of_its_own() {
+    for run in run_both_ways(
+        "for (int i = 0; i < 3; i++) { NOOP(NULL); usleep(30000); }
+        DOOMED(NULL); // culprit
+        for (int i = 0; i < 3; i++) { usleep(1000); NOOP(NULL); }
+        return finish();",
+    ) {
+        run.assert_exact();
+    }
+}
+
+#[test]
 fn a_kill_blames_no_launch() {
     let run = run("NOOP(NULL); BUSY(NULL); NOOP(NULL); return raise(SIGKILL);");
     assert_eq!(run.status.signal(), Some(libc::SIGKILL), "{run}");
