@@ -83,6 +83,9 @@ pub enum GraphCall {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ImageCall {
     Load,
+    LoadFile,
+    /// Asks where a variable of a module or library is.
+    Global,
     /// Gets a handle from a module, library or kernel, which loads it if loading is lazy.
     Derive {
         named: bool,
@@ -118,6 +121,7 @@ pub fn revision(name: &str, version: u32) -> u32 {
     let second_from = match name {
         "cuCtxSynchronize" | "cuMemcpyBatchAsync" | "cuMemcpy3DBatchAsync" => 13000,
         "cuMemPrefetchAsync" => 12020,
+        "cuModuleGetGlobal" => 3020,
         _ if has_32_bit_form(name) => 3020,
         _ => u32::MAX,
     };
@@ -214,6 +218,9 @@ fn other(name: &str, revision: u32) -> Option<Role> {
         | "cuModuleLoadDataEx"
         | "cuModuleLoadFatBinary"
         | "cuLibraryLoadData" => Role::Image(ImageCall::Load),
+        "cuModuleLoad" | "cuLibraryLoadFromFile" => Role::Image(ImageCall::LoadFile),
+        "cuModuleGetGlobal" if revision == 2 => Role::Image(ImageCall::Global),
+        "cuLibraryGetGlobal" | "cuLibraryGetManaged" => Role::Image(ImageCall::Global),
         "cuModuleGetFunction" | "cuLibraryGetKernel" => {
             Role::Image(ImageCall::Derive { named: true })
         }

@@ -4,6 +4,7 @@
 //! Each side uses only its own half, hence the allowance for dead code.
 #![allow(dead_code)]
 
+pub mod capture;
 pub mod event;
 pub mod plan;
 pub mod ring;

@@ -19,6 +19,8 @@ pub struct Plan {
     pub targets: Vec<Target>,
     /// Save a `Glance` before each of them.
     pub glance: bool,
+    /// Save a `Capture` before each of them.
+    pub capture: Option<super::capture::Request>,
     /// Memory to read after every piece of work, from the launch numbered `watch_from`.
     pub watches: Vec<Watch>,
     pub watch_from: u64,

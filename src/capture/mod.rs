@@ -5,6 +5,8 @@ pub mod child;
 pub mod environment;
 pub mod nvml;
 #[cfg(has_probe)]
+pub mod replay;
+#[cfg(has_probe)]
 pub mod supervise;
 #[cfg(has_probe)]
 mod symbols;

@@ -1,10 +1,49 @@
 //! `gpudiag replay`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn main(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this build has no `replay`")
+use super::output;
+use super::run::warn;
+use crate::capture::replay::{self, format};
+use crate::diagnosis::names;
+use crate::render::printable;
+use crate::render::words::bytes;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to put the kernel's memory [default: where it was seen to fail]
+    #[arg(long, value_enum)]
+    placement: Option<format::Placement>,
+    /// The GPU to use, as CUDA counts them
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: u32,
+    /// Say what it would launch, and stop
+    #[arg(long)]
+    dry_run: bool,
+    /// A folder that `gpudiag repro` wrote. Its GPU code will run, so it must be one that you trust
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let mut replay = format::Replay::open(&args.folder)?;
+    replay.placement = args.placement.unwrap_or(replay.placement);
+    let kernel = names::kernel(&replay.kernel);
+    warn(&format!(
+        "will launch {kernel} from code/{} with grid {:?}, block {:?} and {} of memory",
+        replay.code.join(" or code/"),
+        replay.grid,
+        replay.block,
+        bytes(replay.live_bytes())
+    ));
+    if args.dry_run {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let error = replay::run(&args.folder, &replay, args.device, &warn)?;
+    let ending = error.as_ref().map_or("ended well".into(), |error| format!("failed with {error}"));
+    output::print(&(printable(&format!("kernel {kernel} {ending}")) + "\n"))?;
+    Ok(ExitCode::from(u8::from(error.is_some())))
 }

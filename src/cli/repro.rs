@@ -1,10 +1,172 @@
 //! `gpudiag repro`
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::run::warn;
+use super::{output, reruns};
+use crate::capture::environment::{self, Request};
+use crate::diagnosis::{self, trial::same};
+use crate::evidence::run::Run;
+use crate::experiment::repro::folder::{self, Folder};
+use crate::experiment::repro::{self, Attempt, Options};
+use crate::experiment::{Lab, Stop};
+use crate::render::words::shell_line;
+use crate::render::{self, Format, Style, reproducer};
+use crate::report::{Grade, Report};
+
+/// A capture, and about as long again to shrink and verify it.
+const USUAL_TRIALS: u32 = 3;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Where to write the reproducer [default: RUN/repro]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Keep out the contents of all tensors and memory, or fail
+    #[arg(long)]
+    no_data: bool,
+    /// The most contents to capture, after compression
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size)]
+    max_size: u64,
+    /// How often to try the finished reproducer
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    tries: u16,
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    reruns: reruns::Args,
+}
 
-pub fn main(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this build has no `repro`")
+pub fn main(args: Args) -> Result<ExitCode> {
+    let (run, original) = args.reruns.original()?.unzip();
+    if let Some(original) = original.as_ref().filter(|original| original.report.fault.is_none()) {
+        warn(&format!("there is no GPU fault to reproduce: {}", original.report.summary));
+        return Ok(ExitCode::FAILURE);
+    }
+    let out = args.out.or(run.as_ref().map(|run| run.join("repro")));
+    let out = out.unwrap_or_else(|| "gpudiag-repro".into());
+    let folder = Folder::claim(&out)?;
+    let Some(mut lab) = args.reruns.lab(&folder.trials(), original, None, USUAL_TRIALS)? else {
+        return Ok(ExitCode::FAILURE);
+    };
+    let options =
+        Options { no_data: args.no_data, max_size: args.max_size, tries: args.tries.into() };
+    let Attempt { mut report, draft, stop } =
+        repro::attempt(&mut lab, options, warn).map_err(|stop| anyhow!("{stop}"))?;
+    run.inspect(|run| adopt_bisect(&mut report, run));
+
+    let mut facts = match (&report.reproducer, &draft) {
+        (Some(found), _) => reproducer::facts(found),
+        (_, why) => why
+            .as_ref()
+            .err()
+            .map(|why| format!("no reproducer was found: {why}"))
+            .into_iter()
+            .collect(),
+    };
+    facts.extend(report.findings.first().and_then(|lead| reproducer::history(lead, draft.is_ok())));
+    let runs: Vec<Run> = lab.original.iter().map(|original| original.run.clone()).collect();
+    let issue = draft.as_ref().ok().map(|draft| issue(&report, &facts, draft, &runs));
+    report.notes.extend(facts);
+    folder.publish(draft.as_deref().ok(), &render::json(&report), issue.as_deref())?;
+    tidy(&mut lab, draft.is_ok(), stop.as_ref())?;
+
+    if args.format == Format::Text && draft.is_ok() {
+        // Each was told as it ended.
+        report.trials.clear();
+        let start = shell_line(&["sh", &out.join("run.sh").to_string_lossy()]);
+        let next = format!("`{start}`, and paste {}", out.join(folder::ISSUE).display());
+        report.findings.iter_mut().for_each(|finding| finding.next.clone_from(&next));
+    }
+    output::print(&output::shown(&report, &runs, args.format, output::stdout_style()))?;
+    match draft {
+        Ok(_) => warn(&format!("the reproducer is in {}", folder.path().display())),
+        Err(_) => {
+            warn(&format!("no reproducer; the trials' logs are in {}", lab.folder().display()))
+        }
+    }
+    Ok(ExitCode::from(match stop {
+        Some(Stop::Broken(_)) => super::COULD_NOT_TRY,
+        _ => u8::from(report.reproducer.is_none()),
+    }))
+}
+
+/// `bisect` may have found the cause behind the one that the run shows.
+fn adopt_bisect(report: &mut Report, run: &Path) {
+    let file = run.join("bisect").join(folder::REPORT);
+    let saved = file.is_file().then(|| fs::read(file).ok()).flatten();
+    let Some(bisect) = saved.and_then(|json| serde_json::from_slice::<Report>(&json).ok()) else {
+        return;
+    };
+    let faults = report.fault.as_ref().zip(bisect.fault.as_ref());
+    if faults.is_some_and(|(ours, theirs)| same::is_same(ours, theirs))
+        && bisect.findings.first().is_some_and(|lead| lead.grade != Grade::Suspected)
+    {
+        (report.summary, report.findings) = (bisect.summary, bisect.findings);
+        report.workaround = bisect.workaround;
+    }
+}
+
+fn issue(report: &Report, facts: &[String], draft: &Path, runs: &[Run]) -> String {
+    let redactor = output::redactor(runs);
+    let redact = |text: &str| redactor.public(text);
+    let untried = Report { trials: Vec::new(), ..report.clone() };
+    let diagnosis = output::shown(&untried, runs, Format::Markdown, Style::PLAIN);
+    let environment = environment::gather(Request {
+        python: None,
+        file: None,
+        run: runs.first().and_then(|run| run.manifest.environment.clone()),
+        root: "/".into(),
+        limit: Duration::from_secs(10),
+    });
+    let environment = environment.map(|environment| {
+        let verdict = diagnosis::environment::report(&environment);
+        render::environment::render(&verdict, &environment, Format::Markdown, Style::PLAIN, &redact)
+    });
+    let environment =
+        environment.unwrap_or_else(|_| "Add the output of `gpudiag env-report` here.\n".into());
+    let script = fs::read_to_string(draft.join(repro::SCRIPT)).ok().map(|script| redact(&script));
+    let facts: Vec<_> = facts.iter().map(|fact| redact(fact)).collect();
+    reproducer::issue(&diagnosis, &facts, script.as_deref(), &environment)
+}
+
+/// Captures are large and private, so they stay only where a later attempt can go on from them.
+fn tidy(lab: &mut Lab, is_found: bool, stop: Option<&Stop>) -> Result<()> {
+    if is_found {
+        let _ = fs::remove_dir_all(lab.folder());
+    } else if matches!(stop, None | Some(Stop::Broken(_))) {
+        folder::remove_captures(lab.folder());
+        lab.finish()?;
+    }
+    Ok(())
+}
+
+/// `500M`, `2GiB`, or a number of bytes.
+fn size(text: &str) -> Result<u64, String> {
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let unit = unit.trim_end_matches("IB").trim_end_matches('B');
+    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit);
+    let size = digits.trim().parse::<f64>().ok().zip(power);
+    let size = size.map(|(number, power)| number * 1024f64.powi(power as i32));
+    let size = size.filter(|size| (1.0..1e18).contains(size)).map(|size| size as u64);
+    size.ok_or_else(|| "expected a size such as 500MiB or 4GiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_take_binary_units() {
+        let sizes = ["2GiB", "1.5k", "500 MB", "7"].map(|text| super::size(text).ok());
+        assert_eq!(sizes, [2 << 30, 1536, 500 << 20, 7].map(Some));
+        assert!(
+            ["", "0", "-1G", "2X", "nan", "1e30"].iter().all(|text| super::size(text).is_err())
+        );
+    }
 }

@@ -4,6 +4,7 @@ pub mod bisect;
 mod journal;
 mod lab;
 mod processes;
+pub mod repro;
 pub mod search;
 pub mod shim;
 mod subject;

@@ -14,6 +14,8 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "sitecustomize.py",
     "gpudiag_shim/__init__.py",
+    "gpudiag_shim/calls.py",
+    "gpudiag_shim/capture.py",
     "gpudiag_shim/imports.py",
     "gpudiag_shim/look.py",
     "gpudiag_shim/ops.py",

@@ -6,6 +6,8 @@ pub mod environment;
 pub mod html;
 pub mod markdown;
 mod redacted;
+#[cfg(has_probe)]
+pub mod reproducer;
 mod text;
 pub mod trials;
 pub mod words;

@@ -6,11 +6,13 @@
 mod cluster;
 mod fault;
 mod finding;
+mod reproducer;
 mod trial;
 
 pub use cluster::{Cluster, Job, Rank, RankState, Repeat, Repeated};
 pub use fault::{Certainty, Fault, Frame, Site};
 pub use finding::{Blame, Cause, Culprit, Finding, Grade};
+pub use reproducer::{Limit, Reproducer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use trial::{Trial, Verdict, Workaround};
@@ -31,6 +33,9 @@ pub struct Report {
     /// A change that was seen to make the failure go away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workaround: Option<Workaround>,
+    /// What `repro` wrote and verified.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reproducer: Option<Reproducer>,
     #[serde(flatten)]
     pub cluster: Cluster,
     /// The first thing that went wrong, not its echoes.
@@ -65,6 +70,7 @@ impl Report {
             launches: None,
             trials: Vec::new(),
             workaround: None,
+            reproducer: None,
             cluster: Cluster::default(),
             fault: None,
             findings: Vec::new(),

@@ -45,6 +45,12 @@ impl Kernels {
         self.known_bytes = 0;
     }
 
+    /// Its name, and each parameter's offset and size.
+    pub fn signature(&self, kernel: Handle) -> (String, Vec<(u32, u32)>) {
+        let known = self.known.get(&kernel);
+        known.map(|kernel| (kernel.name.clone(), kernel.parameters.clone())).unwrap_or_default()
+    }
+
     pub fn image_of(&self, handle: Handle) -> Option<u64> {
         self.images.get(&handle).copied()
     }
@@ -119,11 +125,13 @@ pub fn learn(recorder: &Recorder, driver: &Driver, handle: Handle) {
 }
 
 pub fn note_image(call: &Invocation<'_>, driver: &Driver, what: ImageCall) {
+    call.recorder.trial.iter().for_each(|trial| trial.image(call, what));
     let kernels = &mut call.recorder.lock().kernels;
     let ImageCall::Derive { named } = what else {
         return match what {
             ImageCall::Load => remember(kernels, call.returned(0), call.arguments.word(1)),
-            _ => kernels.forget(),
+            ImageCall::Unload => kernels.forget(),
+            _ => {}
         };
     };
     let (made, source) = (call.returned(0), call.arguments.word(1));

@@ -28,6 +28,9 @@ impl Allocations {
 
 impl Trial {
     pub fn allocated(&self, memory: Memory, address: u64, size: u64) {
+        if self.plan.capture.is_some() {
+            self.notes().reach.allocated(memory, address, size);
+        }
         // Reading managed memory would move its pages.
         if matches!(memory, Memory::Pinned | Memory::Managed) {
             return;
@@ -44,6 +47,7 @@ impl Trial {
     pub fn freed(&self, address: u64, size: Option<u64>) {
         let notes = &mut *self.notes();
         let range = address..address.saturating_add(size.unwrap_or(1));
+        notes.reach.freed(range.clone());
         while let Some((&start, identity)) = notes.memory.live.range(range.clone()).next() {
             notes.watched.freed(start..start + identity.size);
             notes.memory.live.remove(&start);

@@ -2,8 +2,11 @@
 //!
 //! It still writes to none of the program's memory, and every wait is bounded.
 
+mod capture;
 mod glance;
+mod images;
 pub mod memory;
+mod reach;
 mod watch;
 
 use std::path::PathBuf;
@@ -38,6 +41,8 @@ struct Notes {
     counts: FxHashMap<(u32, Key), u64>,
     memory: memory::Allocations,
     watched: watch::Contents,
+    images: images::Images,
+    reach: reach::Map,
 }
 
 /// A target launch that is under way.
@@ -115,6 +120,9 @@ impl Trial {
         };
         if self.plan.glance {
             look.files.extend(glance::save(&scene, kind, &parameters)?);
+        }
+        if let Some(request) = self.plan.capture {
+            look.files.extend(capture::save(&scene, request, launch, kind, &parameters)?);
         }
         Ok(Some(look))
     }

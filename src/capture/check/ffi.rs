@@ -75,4 +75,4 @@ macro_rules! call {
     }};
     (@inferred $argument:expr) => { _ };
 }
-pub(super) use call;
+pub(crate) use call;

@@ -8,7 +8,7 @@ mod cudnn;
 #[allow(unsafe_code)]
 pub mod driver;
 #[allow(unsafe_code)]
-mod ffi;
+pub(super) mod ffi;
 mod libraries;
 mod memory;
 mod pattern;

@@ -120,7 +120,7 @@ impl Work {
     }
 }
 
-mod hex {
+pub mod hex {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
     pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
