@@ -23,6 +23,7 @@ use crate::report::{Grade, Report};
 const USUAL_TRIALS: u32 = 3;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Where to write the reproducer [default: RUN/repro]
     #[arg(long, value_name = "DIR")]

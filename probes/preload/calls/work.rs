@@ -69,6 +69,10 @@ pub fn begin(
         || recorder.mode == Mode::StreamSync && runs_code;
     let _turn = takes_turn.then(|| serial::take_turn(recorder, call.thread.id()));
     let look = recorder.trial.as_ref().filter(|_| can_fault(task)).and_then(|trial| {
+        // It needs to know the context, even at its first work.
+        if let Some(_alive) = recorder.teardowns.enter() {
+            drop(lock_when_ready(call, driver, id.ok().map(|id| (id, handle)), None));
+        }
         let look = trial.before(call, driver, task, id.ok(), launch.as_ref());
         look.map_err(|code| note(call, driver, None, Err(code))).ok()?.map(Box::new)
     });

@@ -148,6 +148,8 @@ PTSZ(cuEventRecordWithFlags, CUevent, CUstream, unsigned flags);
 
 CUresult cuModuleLoadData(CUmodule *, const void *image);
 CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *name);
+CUresult cuModuleLoad(CUmodule *, const char *path);
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *, size_t *, CUmodule, const char *name);
 CUresult cuModuleUnload(CUmodule);
 CUresult cuFuncGetName(const char **name, CUfunction);
 CUresult cuFuncGetParamInfo(CUfunction, size_t index, size_t *offset, size_t *size);
@@ -170,6 +172,13 @@ PTSZ(cuMemFreeAsync, CUdeviceptr, CUstream);
 CUresult cuMemHostAlloc(void **, size_t, unsigned flags), cuMemAllocHost_v2(void **, size_t), cuMemFreeHost(void *);
 CUresult cuMemHostRegister_v2(void *, size_t, unsigned flags), cuMemHostUnregister(void *);
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *, void *, unsigned flags);
+
+CUresult cuMemGetAllocationGranularity(size_t *, const void *properties, int option);
+CUresult cuMemAddressReserve(CUdeviceptr *, size_t, size_t alignment, CUdeviceptr hint, unsigned long long flags);
+CUresult cuMemAddressFree(CUdeviceptr, size_t);
+CUresult cuMemCreate(unsigned long long *handle, size_t, const void *properties, unsigned long long flags);
+CUresult cuMemMap(CUdeviceptr, size_t, size_t offset, unsigned long long handle, unsigned long long flags);
+CUresult cuMemSetAccess(CUdeviceptr, size_t, const void *descriptions, size_t count);
 
 PTDS(cuMemcpy, CUdeviceptr to, CUdeviceptr from, size_t);
 PTDS(cuMemcpyHtoD_v2, CUdeviceptr to, const void *from, size_t);

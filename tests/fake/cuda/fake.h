@@ -26,7 +26,8 @@
  * (700, 710, 719...) that poisons its context a moment later. It must not call the driver. */
 typedef CUresult (*FakeKernelBody)(const void *params);
 
-/* A module image is an array of these, ended by one with no name. It must outlive the module. */
+/* A module image is an array of these, ended by one with no name. It must outlive the module.
+ * An image may also be a shared object that exports such an array as `kernels`, bare or in a fatbin. */
 typedef struct {
     const char *name;
     FakeKernelBody body;

@@ -130,8 +130,12 @@ CUresult use_stream(CUstream, bool per_thread, Stream **);
 
 /* memory.c */
 bool is_mapped(const Context *, CUdeviceptr, size_t bytes);
+void add_mapping(const Context *, CUdeviceptr, size_t bytes); /* of memory that the caller owns */
 void release_allocation(CUdeviceptr);
 void release_memory_of(const Context *);
+
+/* image.c */
+void *open_image(const void *image); /* for dlsym; null if it holds no shared object */
 
 /* capture.c */
 CUresult capture_op(Stream *, Op *);

@@ -1,4 +1,10 @@
 /* Modules, libraries and kernel launches. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "internal.h"
 
 enum { MAX_PARAMS = sizeof((FakeKernel *)0)->param_sizes / sizeof(size_t) };
@@ -10,6 +16,7 @@ typedef struct {
 } Function;
 
 typedef struct {
+    void *object;
     size_t count;
     Function functions[];
 } Module;
@@ -18,12 +25,14 @@ static CUresult load(const void *image, Context *context, void **handle) {
     REQUIRE(image);
     uint32_t magic;
     memcpy(&magic, image, sizeof magic);
-    if (magic == 0xBA55ED50 || magic == 0x466243B1) /* a fatbin, or nvcc's wrapper around one */
+    void *object = open_image(image);
+    if (!object && (magic == 0xBA55ED50 || magic == 0x466243B1)) /* a fatbin, or nvcc's wrapper around one */
         return logged(CUDA_ERROR_NO_BINARY_FOR_GPU, "No kernel image is available for a device of compute capability 9.0");
-    const FakeKernel *kernels = image;
+    const FakeKernel *kernels = object ? dlsym(object, "kernels") : image;
     size_t count = 0;
     while (kernels[count].name) count++;
     Module *module = zeroed(sizeof *module + count * sizeof(Function));
+    module->object = object;
     module->count = count;
     for (size_t i = 0; i < count; i++) module->functions[i] = (Function){&kernels[i], context, NULL};
     *handle = open_handle(context ? MODULE : LIBRARY, module, context);
@@ -57,6 +66,25 @@ API(cuModuleLoadData, 2000, (CUmodule *module, const void *image), {
 API(cuModuleGetFunction, 2000, (CUfunction *function, CUmodule module, const char *name), {
     CURRENT(context);
     return find(MODULE, module, name, (void **)function);
+})
+
+API(cuModuleLoad, 2000, (CUmodule *module, const char *path), {
+    CURRENT(context);
+    int file = open(path, O_RDONLY);
+    REQUIRE(file >= 0);
+    void *image = mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ, MAP_PRIVATE, file, 0);
+    close(file);
+    return load(image, context, (void **)module);
+})
+
+API(cuModuleGetGlobal_v2, 3020, (CUdeviceptr *address, size_t *bytes, CUmodule handle, const char *name), {
+    CURRENT(context);
+    LOOK_UP(Module, module, MODULE, handle);
+    void *variable = module->object ? dlsym(module->object, name) : NULL;
+    const ElfW(Sym) *symbol;
+    if (!variable || !dladdr1(variable, &(Dl_info){0}, (void **)&symbol, RTLD_DL_SYMENT)) return CUDA_ERROR_NOT_FOUND;
+    add_mapping(context, *address = (CUdeviceptr)variable, *bytes = symbol->st_size);
+    return CUDA_SUCCESS;
 })
 
 API(cuModuleUnload, 2000, (CUmodule module), {

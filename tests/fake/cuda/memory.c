@@ -34,6 +34,8 @@ static void add(Region region) {
     regions = memcpy(zeroed(sizeof region), &region, sizeof region);
 }
 
+void add_mapping(const Context *context, CUdeviceptr start, size_t bytes) { add((Region){NULL, REGISTERED, context, false, start, bytes}); }
+
 static Region **find(Place place, CUdeviceptr start) {
     for (Region **link = &regions; *link; link = &(*link)->next)
         if ((*link)->start == start && (*link)->place == place) return link;

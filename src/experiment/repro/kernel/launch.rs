@@ -5,29 +5,35 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 
+use crate::capture::replay::format::Placement;
 use crate::diagnosis::own_code::OwnCode;
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::trial::same;
 use crate::diagnosis::{self};
 use crate::evidence::run::Run;
 use crate::evidence::run::manifest::Mode;
+use crate::evidence::run::work::{Launch, Work};
 use crate::evidence::{fatbin, log};
 use crate::experiment::Experiment;
 use crate::experiment::repro::bench::Bench;
 use crate::experiment::repro::{Miss, folder};
 use crate::report::Verdict;
-use crate::wire::capture::{self, Capture, Contents, Request};
+use crate::wire::capture::{self, Capture, Contents, Kind, Request, words};
 use crate::wire::plan::{Plan, Target};
 
 /// Of a library's fatbins, where the kernel's own is not known.
 const MOST_FATBINS: usize = 32;
+const LOWEST_ADDRESS: u64 = 1 << 32;
 
+#[derive(Clone)]
 pub struct Saved {
     pub capture: Capture,
     /// Holds the capture's files.
     pub folder: PathBuf,
     /// Images, one of which has the kernel.
     pub code: Vec<PathBuf>,
+    /// The kernel's last launch that ended well.
+    last_good: Option<Launch>,
     /// Only one thread may give the GPU work at a time, or the launch would not be known.
     takes_turns: bool,
 }
@@ -50,6 +56,23 @@ impl Saved {
         }
         // The count has drifted. This trial's is the better guess.
         saved.again(bench, "capture the launch with its memory", false)
+    }
+
+    /// The last good launch in this one's memory, if that holds all that it points to.
+    pub fn control(&self) -> Option<Self> {
+        let (good, replay) = (self.last_good.as_ref()?, self.replay(Placement::Original));
+        let kind = |word| replay.region_at(word).map(|at| &replay.regions[at].kind);
+        let mut pairs = words(0, &good.parameters).zip(words(0, &replay.parameters));
+        let is_served = |((_, good), (_, bad))| match kind(good) {
+            None => kind(bad).is_none() && (good == bad || good < LOWEST_ADDRESS),
+            Some(kind) => *kind != Kind::Freed,
+        };
+        let mut control = self.clone();
+        let sizes = [&good.grid[..], &good.block, &[good.shared]].concat();
+        control.capture.sizes = sizes.try_into().ok()?;
+        control.capture.parameters.clone_from(&good.parameters);
+        (good.parameters.len() == replay.parameters.len() && pairs.all(is_served))
+            .then_some(control)
     }
 
     pub fn again(&self, bench: &mut Bench<'_>, name: &str, whole: bool) -> Result<Self, Miss> {
@@ -79,7 +102,10 @@ impl Saved {
                 Some(file) => vec![tried.folder.join(file)],
                 None => embedded_code(bench, &tried.folder)?,
             };
-            return Ok(Self { capture, folder: tried.folder, code, takes_turns });
+            let faulted = tried.run.processes.iter().filter(|process| process.has_gpu_fault());
+            let mut good = faulted.flat_map(|process| &process.last_good).filter_map(Work::kernel);
+            let last_good = good.find(|launch| launch.kernel == capture.kernel).cloned();
+            return Ok(Self { capture, folder: tried.folder, code, last_good, takes_turns });
         }
         Err(bench.missed("the probe did not get to save the failing launch"))
     }

@@ -24,6 +24,8 @@ const NEAR: u64 = 256 << 10;
 struct Setting {
     placement: Placement,
     kept: Vec<Range<u64>>,
+    /// With zeros a good launch fails too, so a fault with less memory would prove nothing.
+    zeros_mislead: bool,
 }
 
 /// Leaves the reproducer in the bench's draft.
@@ -35,8 +37,8 @@ pub fn find(bench: &mut Bench<'_>, run: &Run) -> Result<Reproducer, Miss> {
         setting = climb(bench, &saved)?;
     }
     let kernel = names::kernel(&saved.capture.name);
-    let Some(Setting { placement, kept }) = setting else {
-        let zeros = format!("kernel {kernel} does not fail with its memory zeroed");
+    let Some(Setting { placement, kept, zeros_mislead }) = setting else {
+        let zeros = format!("kernel {kernel} does not show its fault with its memory zeroed");
         return Err(match &saved.capture.contents {
             _ if bench.options.no_data => {
                 Miss::Final(format!("{zeros}, and --no-data keeps out the contents"))
@@ -56,7 +58,7 @@ pub fn find(bench: &mut Bench<'_>, run: &Run) -> Result<Reproducer, Miss> {
             }
         });
     };
-    let kept = reduce(bench, &saved, placement, kept)?;
+    let kept = if zeros_mislead { kept } else { reduce(bench, &saved, placement, kept)? };
     let size = saved.write(&bench.new_draft()?, placement, &kept)?;
     let file = format!("data/{}", draft::MEMORY);
     Ok(Reproducer {
@@ -77,15 +79,22 @@ fn climb(bench: &mut Bench<'_>, saved: &Saved) -> Result<Option<Setting>, Miss> 
         true => [Placement::Original, Placement::Guarded],
         false => [Placement::Guarded, Placement::Original],
     };
-    let mut contents = vec![Vec::new()];
-    if saved.has_contents() && !bench.options.no_data {
-        contents.extend(Some(saved.filled()?).filter(|all| !all.is_empty()));
-    }
+    let all = if saved.has_contents() { saved.filled()? } else { Vec::new() };
+    let is_all_zeros = all.is_empty() && saved.capture.contents == Contents::Whole;
+    let control = saved.control().filter(|_| !is_all_zeros);
     for placement in [first, second, Placement::Allocated] {
-        for kept in &contents {
-            if fails(bench, saved, placement, kept)? {
-                return Ok(Some(Setting { placement, kept: kept.clone() }));
+        let mut zeros_mislead = false;
+        if fails(bench, saved, placement, &[])? {
+            if let Some(control) = &control {
+                control.write(&bench.new_draft()?, placement, &[])?;
+                zeros_mislead = bench.check("replay the last good launch with zeroed memory")?;
             }
+            if !zeros_mislead {
+                return Ok(Some(Setting { placement, kept: Vec::new(), zeros_mislead }));
+            }
+        }
+        if !all.is_empty() && !bench.options.no_data && fails(bench, saved, placement, &all)? {
+            return Ok(Some(Setting { placement, kept: all, zeros_mislead }));
         }
     }
     Ok(None)

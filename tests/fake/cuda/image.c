@@ -1,0 +1,22 @@
+/* Images that another process can load too: shared objects, which stand in for cubins. */
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+void *open_image(const void *image) {
+    const uint32_t *words = image;
+    if (words[0] == 0x466243B1) return open_image(((const void *const *)image)[1]);
+    /* A fatbin's header, and then that of its first entry. */
+    if (words[0] == 0xBA55ED50) return words[2] > 4096 ? open_image((const char *)image + 16 + words[5]) : NULL;
+    const Elf64_Ehdr *header = image;
+    if (memcmp(image, ELFMAG, SELFMAG) || header->e_machine != EM_X86_64) return NULL;
+    ssize_t size = header->e_shoff + header->e_shnum * header->e_shentsize;
+    /* It stays open, since the loader knows a library by its path. */
+    int file = memfd_create("image", MFD_CLOEXEC);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    return write(file, image, size) == size ? dlopen(path, RTLD_NOW) : NULL;
+}

@@ -1,0 +1,242 @@
+//! Kernels that `repro` captures for `replay`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::case::Case;
+
+const ILLEGAL: &str = "cudaErrorIllegalAddress";
+
+pub const CROP: &str = r#"
+    CUdeviceptr image = upload("the user's picture", 19);
+    for (long step = 0; step < 9; step++) LAUNCH(kernel("crop"), NULL, &image, &(long){step == 6 ? FAR : 1});
+"#;
+
+const GATHER: &str = r#"
+    static long rows[20000];
+    for (int i = 0; i < 20000; i++) rows[i] = i * 7919 % 1000;
+    CUdeviceptr table = upload(NULL, 4000), good = upload(rows, sizeof rows);
+    LAUNCH(kernel("gather"), NULL, &table, &good, &(int){20000});
+    rows[12345] = FAR;
+    CUdeviceptr bad = upload(rows, sizeof rows);
+    LAUNCH(kernel("gather"), NULL, &table, &bad, &(int){20000});
+"#;
+
+fn saved(case: &Case) -> Value {
+    serde_json::from_str(&case.read("repro/replay.json")).unwrap()
+}
+
+#[test]
+fn a_fault_in_the_parameters_needs_no_data() {
+    let case = Case::of_c(CROP);
+    let found = case.reproduced(&["--no-data"], ILLEGAL);
+    assert_eq!((&found["user_data"], &found["failures"]), (&Value::Null, &json!(1)));
+    assert!(found["user_code"].as_str().unwrap().contains("crop"));
+    assert!(!case.path("repro/data").exists());
+    let issue = case.read("repro/ISSUE.md");
+    assert!(
+        ["crop", "none of the program's data", "gpudiag replay"].iter().all(|t| issue.contains(t))
+    );
+}
+
+#[test]
+fn the_first_work_of_a_process_is_captured() {
+    let program =
+        r#"LAUNCH(kernel("crop"), NULL, &(CUdeviceptr){upload(NULL, 64) + 1}, &(long){0});"#;
+    Case::of_c(program).reproduced(&[], "cudaErrorMisalignedAddress");
+}
+
+#[test]
+fn only_the_word_that_matters_is_kept() {
+    let found = Case::of_c(GATHER).reproduced(&[], ILLEGAL);
+    assert_eq!(found["user_data"], "8 bytes of GPU memory (data/memory.lz4)");
+}
+
+#[test]
+fn data_that_is_needed_is_refused_with_the_reason() {
+    let case = Case::of_c(GATHER);
+    case.refused(&["--no-data"], "--no-data keeps out the contents");
+    case.refused(&["--max-size", "1KiB"], "Raise --max-size");
+    let trials = fs::read_dir(case.path("repro-trials/1")).unwrap().flatten();
+    assert!(
+        !trials.into_iter().any(|file| file.file_name().to_string_lossy().starts_with("memory"))
+    );
+}
+
+#[test]
+fn embedded_pointers_are_followed_and_work_in_any_place() {
+    let case = Case::of_c(
+        r#"
+        CUdeviceptr value = upload(&(long){-5}, 8), row = upload(&value, 8), batch = upload(&row, 8);
+        LAUNCH(kernel("chase"), NULL, &batch);
+    "#,
+    );
+    case.reproduced(&[], "cudaErrorLaunchFailure");
+    assert_eq!(saved(&case)["placement"], "original");
+    for placement in ["guarded", "allocated"] {
+        let replay = case.gpudiag(&["replay", "--placement", placement, "repro"], "repro");
+        assert!(replay.said.contains("chase failed with cudaErrorLaunchFailure"), "{replay}");
+    }
+}
+
+#[test]
+fn a_fault_that_the_zeros_cause_is_not_passed_off_as_the_programs() {
+    let case = Case::of_c(
+        r#"
+        CUdeviceptr table = upload(NULL, 4000), lengths = upload((long[]){5, FAR}, 16);
+        LAUNCH(kernel("last"), NULL, &table, &lengths);
+        LAUNCH(kernel("last"), NULL, &table, &(CUdeviceptr){lengths + 8});
+    "#,
+    );
+    case.refused(&["--no-data"], "does not show its fault with its memory zeroed");
+    assert!(case.reproduced(&[], ILLEGAL)["user_data"].is_string());
+}
+
+#[test]
+fn freed_memory_stays_unmapped() {
+    let case = Case::of_c(
+        r#"
+        CUfunction crop = kernel("crop");
+        CUdeviceptr image = upload(NULL, 64 << 20);
+        LAUNCH(crop, NULL, &image, &(long){0});
+        CHECK(cuMemFree_v2(image));
+        LAUNCH(crop, NULL, &image, &(long){0});
+    "#,
+    );
+    case.reproduced(&[], ILLEGAL);
+    assert_eq!(saved(&case)["regions"][0]["kind"], "freed");
+    assert!(case.read("repro/ISSUE.md").contains("leaves that memory unmapped"));
+}
+
+#[test]
+fn a_variable_of_a_module_from_a_file_is_restored() {
+    let program = r#"
+        CUdeviceptr image = upload(NULL, 64), bias;
+        CHECK(cuModuleLoad(&module, IMAGE));
+        CHECK(cuModuleGetGlobal_v2(&bias, &(size_t){0}, module, "bias"));
+        CHECK(cuMemcpyHtoD_v2(bias, &(long){FAR}, 8));
+        LAUNCH(kernel("crop"), NULL, &image, &(long){0});
+    "#;
+    assert!(Case::of_c(program).reproduced(&[], ILLEGAL)["user_data"].is_string());
+}
+
+/// As nvcc builds it: a fatbin in its own section, and a wrapper that points to it.
+const FATBIN: &str = r#"
+    __asm__(".section .nv_fatbin, \"a\"\n.balign 8\nfatbin: .long 0xBA55ED50, 0x100001\n.quad 2f - 1f\n"
+            "1: .long 2, 64\n.quad 2f - 1b - 64\n.fill 48\n.incbin \"" BUILT_IMAGE "\"\n2:\n.text");
+    extern const char fatbin[];
+    static const struct { int magic, version; const void *data, *more; } wrapper = {0x466243B1, 1, fatbin};
+"#;
+
+#[test]
+fn a_librarys_kernel_keeps_its_launch_attributes() {
+    let case = Case::of_c(&format!(
+        r#"{FATBIN}
+        void program(void) {{
+            CUlibrary library;
+            CUkernel crop;
+            CHECK(cuLibraryLoadData(&library, &wrapper, NULL, NULL, 0, NULL, NULL, 0));
+            CHECK(cuLibraryGetKernel(&crop, library, "crop"));
+            CUlaunchAttribute attributes[] = {{{{2, {{{{1}}}}}}, {{4, {{{{2, 0, 0, 0, 1, 0, 0, 0, 1}}}}}}}};
+            CUlaunchConfig config = {{4, 2, 1, 32, 1, 1, 99000, NULL, attributes, 2}};
+            void *parameters[] = {{&(CUdeviceptr){{upload(NULL, 64)}}, &(long){{FAR}}}};
+            cuLaunchKernelEx(&config, (CUfunction)crop, parameters, NULL);
+        }}"#
+    ));
+    case.reproduced(&[], ILLEGAL);
+    let saved = saved(&case);
+    let kept = ["code", "grid", "shared", "cluster", "cooperative"].map(|key| &saved[key]);
+    assert_eq!(json!(kept), json!([["0.fatbin"], [4, 2, 1], 99000, [2, 1, 1], true]));
+}
+
+#[test]
+fn a_module_that_loaded_unseen_is_found_in_the_program() {
+    // Bytes that are no image get past the probe, as a load through a private table would.
+    let program = format!(
+        r#"{FATBIN}
+        static CUresult crop(const void *params) {{ return CUDA_ERROR_ILLEGAL_ADDRESS; }}
+        void program(void) {{
+            CHECK(cuModuleLoadData(&module, (FakeKernel[]){{{{"crop", crop, {{8, 8}}}}, {{0}}}}));
+            LAUNCH(kernel("crop"), NULL, &(CUdeviceptr){{upload(NULL, 64)}}, &(long){{FAR}});
+        }}"#
+    );
+    Case::of_c(&program).reproduced(&[], ILLEGAL);
+}
+
+#[test]
+fn one_launch_is_found_among_threads() {
+    let program = r#"
+        static CUfunction crop;
+        static void *work(void *id) {
+            CHECK(cuCtxSetCurrent(gpu.context));
+            CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+            CUdeviceptr image = upload(NULL, 64);
+            for (int step = 0; step < 200; step++) {
+                if (LAUNCH(gpu.noop, stream) || LAUNCH(crop, stream, &image, &(long){id && step == 150 ? FAR : 0})) break;
+            }
+            return NULL;
+        }
+        void program(void) {
+            pthread_t threads[3];
+            crop = kernel("crop");
+            for (long id = 0; id < 3; id++) pthread_create(&threads[id], NULL, work, (void *)(long)(id == 1));
+            for (int id = 0; id < 3; id++) pthread_join(threads[id], NULL);
+        }
+    "#;
+    let case = Case::of_c(program);
+    case.reproduced(&[], ILLEGAL);
+    assert_eq!(saved(&case)["kernel"], "crop");
+}
+
+#[test]
+fn a_launch_that_the_driver_refuses_is_replayed() {
+    let program = r#"
+        void *parameters[] = {&(CUdeviceptr){upload(NULL, 64)}, &(long){0}};
+        CHECK(cuLaunchKernel(kernel("crop"), 1, 1, 1, 2048, 1, 1, 0, NULL, parameters, NULL));
+    "#;
+    Case::of_c(program).reproduced(&[], "cudaErrorInvalidValue");
+}
+
+#[test]
+fn a_driver_without_virtual_memory_still_replays() {
+    Case::new(&[("FAKE_CUDA_FAIL", "cuMemAddressReserve:801")])
+        .with_c(CROP, &[])
+        .reproduced(&[], ILLEGAL);
+}
+
+#[test]
+fn a_fault_that_does_not_come_again_has_no_reproducer() {
+    let program = r#"
+        long origin = access("ran", F_OK) ? FAR : 0;
+        fopen("ran", "w");
+        LAUNCH(kernel("crop"), NULL, &(CUdeviceptr){upload(NULL, 64)}, &origin);
+    "#;
+    Case::of_c(program).refused(&[], "depends on timing or does not come in every run");
+}
+
+#[test]
+fn a_draft_that_does_not_fail_is_never_presented() {
+    // The probe cannot know of a variable that only a kernel sets.
+    let program = r#"
+        LAUNCH(kernel("skew"), NULL, &(long){FAR});
+        LAUNCH(kernel("crop"), NULL, &(CUdeviceptr){upload(NULL, 64)}, &(long){0});
+    "#;
+    Case::of_c(program).refused(&[], "kernel crop does not fail alone");
+}
+
+#[test]
+fn a_kernel_whose_code_is_nowhere_is_refused() {
+    Case::of_c("LAUNCH(gpu.fault, NULL, &(int){700});").refused(&[], "was not seen to load");
+}
+
+#[test]
+fn other_files_are_never_replaced() {
+    let case = Case::of_c(CROP);
+    let refused = case.gpudiag(&["repro", "--out", "run", "run"], "run");
+    assert!(refused.code == Some(2) && refused.said.contains("holds other files"), "{refused}");
+    for _ in 0..2 {
+        let repro = case.gpudiag(&["repro", "run"], "run/repro");
+        assert_eq!(repro.report["reproducer"]["failures"], 3, "{repro}");
+    }
+}

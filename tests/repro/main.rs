@@ -1,0 +1,9 @@
+//! `gpudiag repro` and `gpudiag replay`, on the fake driver and on PyTorch for the CPU.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod case;
+mod kernels;
+mod ops;
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
