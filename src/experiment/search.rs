@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use crate::report::Verdict;
 
-/// What a report promises. A search stops a little above it.
+/// What a report promises. A search aims higher, since early luck makes a fault look steadier than it is.
 pub const CONFIDENCE: f64 = 0.95;
-const AIM: f64 = 0.98;
+const AIM: f64 = 0.995;
 /// A trial tells most when about this share of the weight is on places where it can fail.
 const SHARE_THAT_CAN_FAIL: f64 = 0.42;
 /// After this many inconclusive trials a place is left alone.
@@ -32,19 +32,28 @@ impl Rate {
         self.good += u32::from(verdict == Verdict::Good);
     }
 
-    /// The logarithm of the chance of these results, with `more` further passes.
-    fn likelihood(self, more: u32) -> f64 {
-        let (bad, good) = (f64::from(self.bad), self.good + more);
-        let steps = (1..=good).map(|step| (f64::from(step) / (bad + 1.0 + f64::from(step))).ln());
-        let flaky = steps.sum::<f64>() - (bad + 1.0).ln();
-        if good == 0 { flaky.exp().ln_1p() } else { flaky }
+    /// The chance that the next such trial passes.
+    fn luck(self) -> f64 {
+        let (bad, good) = (f64::from(self.bad), f64::from(self.good));
+        let is_flaky = if self.good == 0 { 1.0 / (bad + 2.0) } else { 1.0 };
+        is_flaky * (good + 1.0) / (bad + good + 2.0)
+    }
+
+    /// Counts further passes, and gives the chance of them.
+    fn pass(&mut self, passes: u32) -> f64 {
+        let mut chance = 1.0;
+        for _ in 0..passes {
+            chance *= self.luck();
+            self.good += 1;
+        }
+        chance
     }
 
     /// How many passes in a row are too many to be luck.
     pub fn passes_needed(self) -> u32 {
-        let is_luck =
-            |&passes: &u32| (self.likelihood(passes) - self.likelihood(0)).exp() > 1.0 - CONFIDENCE;
-        (1..MOST_PASSES).find(|passes| !is_luck(passes)).unwrap_or(MOST_PASSES)
+        (1..MOST_PASSES)
+            .find(|&passes| { self }.pass(passes) <= 1.0 - CONFIDENCE)
+            .unwrap_or(MOST_PASSES)
     }
 }
 
@@ -113,11 +122,11 @@ impl Search {
     /// The end of the shortest range that has this share of the weight. Weights never rise with
     /// the place, so it starts at the floor.
     fn end_of(&self, share: f64) -> usize {
-        let (mut stretches, mut start, mut lucky) = (Vec::new(), self.floor, 0);
+        let (mut stretches, mut start, mut rate, mut each) =
+            (Vec::new(), self.floor, self.rate, 1.0);
         for (&end, &passes) in self.passes.iter().chain([(&self.places, &0)]) {
-            stretches
-                .push((start..end, (self.rate.likelihood(lucky) - self.rate.likelihood(0)).exp()));
-            (start, lucky) = (end, lucky + passes);
+            stretches.push((start..end, each));
+            (start, each) = (end, each * rate.pass(passes));
         }
         let total: f64 = stretches.iter().map(|(places, each)| places.len() as f64 * each).sum();
         let mut left = share * total;

@@ -62,7 +62,7 @@ fn a_fault_in_three_runs_of_ten_is_found_among_100_000_ops() {
 #[test]
 fn a_steady_fault_takes_little_more_than_plain_bisection() {
     let (right, widest, trials) = simulate(100_000, 1.0, 0.0, 200);
-    assert!(right == 1.0 && widest <= 4 && trials <= 25.0, "{right} {widest} {trials}");
+    assert!(right == 1.0 && widest <= 4 && trials <= 30.0, "{right} {widest} {trials}");
 }
 
 #[test]
