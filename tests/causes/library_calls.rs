@@ -153,6 +153,25 @@ fn a_newer_librarys_failure_to_execute_may_be_inherited() {
 }
 
 #[test]
+fn a_script_checks_the_status_on_its_next_line() {
+    let text = r#"
+dnn.fakeCudnnRefuse(3000, b"Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: groups > 65535")
+status = dnn.cudnnBackendFinalize(None)  # here
+if status:
+    raise RuntimeError("CUDNN_STATUS_NOT_SUPPORTED")
+"#;
+    run_python(text).is_placed("CUDNN_STATUS_NOT_SUPPORTED").finds("unsupported-shape", "observed");
+}
+
+#[test]
+fn a_vague_status_on_a_healthy_gpu_with_room_clears_those_suspects() {
+    let run = run("fakeCudnnRefuse(5000, NULL);\nDNN(ADD(NULL, ALLOC(MIB))); // here");
+    run.is_placed("CUDNN_STATUS_EXECUTION_FAILED").finds("library-mismatch", "suspected");
+    let findings = run.at("/findings").to_string();
+    assert!(!findings.contains("out-of-") && !findings.contains("stream-race"), "{run}");
+}
+
+#[test]
 fn a_framework_that_rewords_the_status() {
     let text = r#"
 dnn.fakeCudnnRefuse(3000, b"Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: groups > 65535")

@@ -10,7 +10,7 @@ fn the_hardware_is_blamed_for_a_hardware_xid() {
         return finish();";
     let run = program(text).job().with_nvml(&[]).judge();
     run.finds("hardware", "inferred").blames(Some("hardware"));
-    run.assert_is("/fault/certainty", "unknown");
+    run.does_not_claim("host-pointer").assert_is("/fault/certainty", "unknown");
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub fn diagnose(log: &Log) -> Report {
 pub fn suspects(error_name: &str) -> Vec<Finding> {
     let causes =
         xid::number(error_name).map_or_else(|| usual::of(error_name).causes.clone(), xid::causes);
-    causes.into_iter().take(MOST_FINDINGS).map(usual::suspect).collect()
+    causes.into_iter().map(usual::suspect).collect()
 }
 
 /// The cause, for an error that names its own.

@@ -17,6 +17,7 @@ use crate::report::Frame;
 const SIGABRT: i32 = 6;
 /// An error that is printed, not raised, counts among a program's last words within this many lines.
 const LAST_LINES: u64 = 25;
+const CHECKED_WITHIN_LINES: u32 = 3;
 const STOPS_WITHIN_MS: u64 = 3000;
 /// A launcher takes a while to end after one of its processes has failed.
 const RUN_ENDS_WITHIN_MS: u64 = 30_000;
@@ -114,7 +115,25 @@ fn behind<'a>(view: View<'a>, error: &LoggedError) -> Option<&'a Failure> {
                 && failure.launches < process.launches;
         is_launch_error(failure) || !is_python && !is_private
     };
-    named.clone().find(at_place).or_else(|| named.find(may_travel))
+    // Thin bindings return the status, and the script checks it a line or two further on.
+    let is_checked_next = |failure: &&Failure| {
+        let is_just_below = |place: Frame| {
+            error.stack.iter().any(|frame| {
+                let gap =
+                    frame.line.zip(place.line).and_then(|(check, call)| check.checked_sub(call));
+                frame.function == place.function
+                    && gap.is_some_and(|gap| gap <= CHECKED_WITHIN_LINES)
+                    && Frame { line: place.line, ..frame.clone() }.place() == place.place()
+            })
+        };
+        failure.launches == process.launches
+            && !calls::is_packaged(view, &failure.call)
+            && view.location(&failure.call).is_some_and(is_just_below)
+    };
+    named
+        .clone()
+        .find(at_place)
+        .or_else(|| named.find(|failure| may_travel(failure) || is_checked_next(failure)))
 }
 
 /// The call behind an exception that puts a library's status in words of the framework's own.

@@ -29,7 +29,10 @@ fn not_without_an_address() {
         FAIL_WITH(700);
         LAUNCH(SCRIPTED(\"scale\", 8), NULL, &x);
         SYNC();";
-    run(text).finds("out-of-bounds", "suspected").says("gpudiag run --dump");
+    run(text)
+        .finds("out-of-bounds", "suspected")
+        .says("gpudiag run --dump")
+        .says("parameter 1 has 1 MiB ahead of it in a buffer allocated at scene.c");
 }
 
 #[test]

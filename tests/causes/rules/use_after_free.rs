@@ -65,6 +65,16 @@ fn a_dump_shows_the_access() {
 }
 
 #[test]
+fn mapped_memory_is_unmapped_under_a_running_kernel() {
+    let text = "CHECK(cuMemMap(FAR, 2 * MIB, 0, 0, 0));
+        CHECK(cuMemMap(FAR + 2 * MIB, 2 * MIB, 0, 0, 0));
+        LAUNCH(KERNEL(\"late\", fakeWaitFlag, 8, 4, 4, 8, 8), NULL, UNTIL(&go, 700, NULL), &(CUdeviceptr){FAR + 3 * MIB});
+        CHECK(cuMemUnmap(FAR, 4 * MIB)); // culprit
+        return finish();";
+    run(text).finds("use-after-free", "inferred").names_the_culprit();
+}
+
+#[test]
 fn a_double_free() {
     let text = "CUdeviceptr x = ALLOC(MIB);
         MUST(cuMemFree_v2(x)); // culprit

@@ -169,6 +169,7 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total);
 CUresult cuMemAlloc_v2(CUdeviceptr *, size_t), cuMemFree_v2(CUdeviceptr);
 PTSZ(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream);
 PTSZ(cuMemFreeAsync, CUdeviceptr, CUstream);
+CUresult cuMemMap(CUdeviceptr, size_t, size_t offset, uint64_t handle, uint64_t flags), cuMemUnmap(CUdeviceptr, size_t);
 CUresult cuMemHostAlloc(void **, size_t, unsigned flags), cuMemAllocHost_v2(void **, size_t), cuMemFreeHost(void *);
 CUresult cuMemHostRegister_v2(void *, size_t, unsigned flags), cuMemHostUnregister(void *);
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *, void *, unsigned flags);

@@ -99,6 +99,19 @@ API(cuMemFree_v2, 3020, (CUdeviceptr address), { return release_now(ON_DEVICE, a
 API(cuMemFreeHost, 2000, (void *address), { return release_now(PINNED, (CUdeviceptr)address); })
 API(cuMemHostUnregister, 4000, (void *address), { return release_now(REGISTERED, (CUdeviceptr)address); })
 
+/* Any free address will do, with no reservation or handle. Unmapping waits for nothing. */
+API(cuMemMap, 10020, (CUdeviceptr address, size_t bytes, size_t offset, uint64_t handle, uint64_t flags), {
+    CURRENT(context);
+    placed = address;
+    return allocate(context, ON_DEVICE, bytes, &address);
+})
+
+API(cuMemUnmap, 10020, (CUdeviceptr address, size_t bytes), {
+    REQUIRE(find(ON_DEVICE, address));
+    for (Region **link; bytes && (link = find(ON_DEVICE, address)); release(link)) address += (*link)->bytes, bytes -= (*link)->bytes;
+    return CUDA_SUCCESS;
+})
+
 API(cuMemGetInfo_v2, 3020, (size_t *available, size_t *total), {
     CURRENT(context);
     if (available) *available = settings.memory - used[context->device];

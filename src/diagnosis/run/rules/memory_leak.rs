@@ -62,6 +62,12 @@ fn finding(view: View<'_>, holder: &Holder) -> Finding {
         count(holder.frees),
         bytes(holder.bytes.now())
     );
+    let points = &holder.bytes.points;
+    let moments = [0, points.len() / 2, points.len().saturating_sub(1)].map(|at| {
+        let (ms, held) = points.get(at).copied().unwrap_or_default();
+        format!("{} after {:.1} s", bytes(held), ms as f64 / 1000.0)
+    });
+    let history = (points.len() > 2).then(|| format!("it held {}", moments.join(", then ")));
     let next = match holder.call.python {
         0 => "free that buffer in each round, or allocate it once",
         _ => {
@@ -73,6 +79,7 @@ fn finding(view: View<'_>, holder: &Holder) -> Finding {
     let grade = if view.process.ledger.incomplete { Grade::Suspected } else { Grade::Inferred };
     let finding = Finding::new(Cause::MemoryLeak, grade, summary, next)
         .because([evidence])
+        .because(history)
         .because(cached)
         .blaming(Blame::Program);
     Finding { culprit: view.culprit("allocated", &holder.call), ..finding }

@@ -75,11 +75,11 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     let hardware =
         diagnosis::gpu::during_run(&case.run.gpus, &remarks::bus_ids(case.run), Some(case.ms));
     // Bad hardware makes every other sign doubtful, unless the kernel itself said what was wrong.
-    let at = if case.assert().is_some() || !matches!(case.what, What::Fatal(_)) {
-        findings.len()
-    } else {
-        0
-    };
+    let comes_first = case.assert().is_none() && matches!(case.what, What::Fatal(_));
+    if comes_first && hardware.iter().any(is_firm) {
+        findings.iter_mut().for_each(|finding| finding.grade = Grade::Suspected);
+    }
+    let at = if comes_first { 0 } else { findings.len() };
     findings.splice(at..at, hardware);
 
     let settled = findings.iter().any(is_firm);
@@ -95,7 +95,7 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
         .collect();
     if !settled {
         let (firm, open): (Vec<_>, Vec<_>) = said.into_iter().partition(is_firm);
-        findings.extend(environment(case, &firm, &usual));
+        findings.extend(environment(case, &firm, &usual[..usual.len().min(MOST_FINDINGS)]));
         findings.extend(firm.into_iter().map(|finding| advice::for_a_run(case, finding)));
         if !findings.iter().any(is_firm) {
             findings.extend(named_by_error(case));
@@ -104,6 +104,11 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
             let mut suspects: Vec<Finding> = open
                 .into_iter()
                 .chain(usual)
+                .filter(|suspect| !is_ruled_out(case, suspect.cause))
+                .map(|suspect| match suspect.cause {
+                    Cause::OutOfBounds => suspect.because(out_of_bounds::buffers(case)),
+                    _ => suspect,
+                })
                 .map(|suspect| advice::for_a_run(case, suspect))
                 .collect();
             suspects.sort_by_key(|suspect| standing(case, suspect.cause));
@@ -186,15 +191,35 @@ fn known_issues(case: &Case<'_>) -> Vec<Finding> {
     diagnosis::log::known_issues(case.log, &facts.join("\n"))
 }
 
+/// Usual suspects that this recording clears.
+fn is_ruled_out(case: &Case<'_>, cause: Cause) -> bool {
+    let process = case.view.process;
+    let Some(failure) = case.failure() else {
+        return cause == Cause::StreamRace
+            && matches!(case.what, What::Fatal(_))
+            && case.complete
+            && process.streams_used < 2;
+    };
+    match cause {
+        // The driver still answered after the call, so no kernel had faulted.
+        Cause::OutOfBounds | Cause::IndexOutOfRange | Cause::StreamRace => {
+            failure.free_memory.is_some()
+        }
+        Cause::OutOfMemory | Cause::MemoryLeak | Cause::DeviceContention => {
+            failure.free_memory.is_some_and(|free| free > out_of_memory::PLENTY)
+        }
+        Cause::ForkAfterInit => !process.forked_after_init,
+        _ => false,
+    }
+}
+
 /// What a recording adds to the order of suspects that a bare error has.
 fn standing(case: &Case<'_>, cause: Cause) -> i32 {
-    let process = case.view.process;
     let watched = case.run.gpus.unavailable.is_none() && case.run.gpus.xids_unwatched.is_empty();
     match cause {
         // Current GPUs have other names for bad addresses, which leaves a trap.
         Cause::DeviceAssert if case.code() == Some(LAUNCH_FAILURE) => -1,
         Cause::Hardware if watched => 1,
-        Cause::StreamRace if matches!(case.what, What::Fatal(_)) && process.streams_used < 2 => 2,
         _ => 0,
     }
 }

@@ -11,6 +11,8 @@ use crate::evidence::run::work::Action;
 use crate::render::words::{bytes, counted};
 use crate::report::{Blame, Cause, Finding, Grade};
 
+const BUFFERS_SHOWN: usize = 3;
+
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     in_kernel(case).or_else(|| in_copy(case))
 }
@@ -50,6 +52,32 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
     let summary = format!("{} went outside its buffers", view.name(only.inner()));
     let finding = Finding::new(Cause::OutOfBounds, grade, summary, next).because([evidence]);
     Some(Finding { blame: calls::caller(view, &only.inner().call), ..finding })
+}
+
+/// Who owns the memory that the kernel was given, for a reader who has to check its indices.
+pub fn buffers(case: &Case<'_>) -> Vec<String> {
+    let (view, Some(only)) =
+        (case.view, case.only().filter(|_| case.code() == Some(ILLEGAL_ADDRESS)))
+    else {
+        return Vec::new();
+    };
+    let pointers = parameters::pointers(view, only.inner())
+        .into_iter()
+        .filter(|pointer| !pointer.may_be_stale());
+    let described = pointers.filter_map(|pointer| {
+        let region = view.process.ledger.live_at(pointer.address, only.work.call.tick)?;
+        let room = bytes(region.size - (pointer.address - region.address));
+        let owner = match calls::is_packaged(view, &region.allocated) {
+            true => "a block that a framework or library took",
+            false => "a buffer allocated",
+        };
+        Some(format!(
+            "{} has {room} ahead of it in {owner} at {}",
+            pointer.name,
+            view.place(&region.allocated)
+        ))
+    });
+    described.take(BUFFERS_SHOWN).collect()
 }
 
 fn in_copy(case: &Case<'_>) -> Option<Finding> {

@@ -13,7 +13,7 @@ use crate::report::{Blame, Cause, Finding, Grade};
 /// Less than a library needs for its handle and kernels.
 const NEARLY_NOTHING: u64 = 128 << 20;
 /// More than any library needs.
-const PLENTY: u64 = 2 << 30;
+pub const PLENTY: u64 = 2 << 30;
 const HOLDERS_SHOWN: usize = 2;
 
 /// A failure for want of memory.
@@ -84,7 +84,9 @@ impl<'a> Shortage<'a> {
 }
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
-    let shortage = shortage(case)?;
+    // A negative size has a rule of its own.
+    let shortage = shortage(case)
+        .filter(|shortage| shortage.wanted.is_none_or(|wanted| wanted as i64 >= 0))?;
     let (view, failure) = (case.view, shortage.failure);
     if shortage.is_address_space() {
         let summary = "the process could not reserve the address space that CUDA needs";
@@ -117,7 +119,9 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let shares = shortage
         .holders()
         .take(HOLDERS_SHOWN)
-        .filter(|holder| holder.bytes.now() >= failure.held / 20)
+        .filter(|holder| {
+            holder.bytes.now() >= failure.held / 20 && shortage.grade != Grade::Suspected
+        })
         .map(|holder| {
             format!(
                 "{} holds {} in {}",

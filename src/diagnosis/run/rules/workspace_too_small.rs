@@ -17,7 +17,8 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let size = ["workspaceSizeInBytes", "workspaceSize"]
         .iter()
         .find_map(|name| tensors::value(failure, name));
-    let is_missing = size == Some(0) || tensors::value(failure, "workspace") == Some(0);
+    let is_null = tensors::value(failure, "workspace") == Some(0);
+    let is_missing = size == Some(0) || is_null;
     let grade = match said {
         Some(_) => Grade::Observed,
         None if !failure.reason.is_empty() => return None,
@@ -28,7 +29,8 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
         None if is_missing && case.family().ends_with("BAD_PARAM") => Grade::Suspected,
         None => return None,
     };
-    let given = size.map(|size| format!("it was given {}", counted(size as u64, "byte")));
+    let at = if is_null { ", at a null pointer" } else { "" };
+    let given = size.map(|size| format!("it was given {}{at}", counted(size as u64, "byte")));
     let verb = if grade == Grade::Suspected { "may need" } else { "needs" };
     let summary = format!("{} {verb} a larger workspace than it was given", failure.call.api);
     let next = "ask the library for the size (the matching Get…WorkspaceSize call) with the same descriptors and algorithm, and allocate that much";
