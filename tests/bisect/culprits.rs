@@ -76,6 +76,7 @@ fn inputs_that_explain_nothing_leave_the_cause_open() {
     run.bisect(&[], 1);
     run.assert_is("/findings/0/grade", "suspected");
     run.assert_says("/notes", "no workaround");
+    run.assert_says("/findings/0/next", "gpudiag repro");
 }
 
 #[test]

@@ -10,10 +10,6 @@ pub fn for_a_run(case: &Case<'_>, finding: Finding) -> Finding {
     let next = match finding.cause {
         _ if !is_open => still_to_do(&finding.next),
         Cause::Hardware | Cause::WatchdogTimeout => return finding,
-        Cause::StreamRace => {
-            "rerun with `gpudiag run --mode sync`: if the fault goes away, streams are racing"
-                .into()
-        }
         _ => look_closer(case).into(),
     };
     Finding { next, ..finding }
@@ -23,10 +19,10 @@ pub fn for_a_run(case: &Case<'_>, finding: Finding) -> Finding {
 pub fn look_closer(case: &Case<'_>) -> &'static str {
     match case.run.manifest.settings.dump {
         false => {
-            "rerun with `gpudiag run --dump`, which shows the instruction, the thread and the address"
+            "run `gpudiag bisect`, which reruns the program with a core dump and looks at the kernel's inputs and at who wrote them"
         }
         true => {
-            "run the program under `compute-sanitizer`, with PYTORCH_NO_CUDA_MEMORY_CACHING=1 for PyTorch"
+            "run `gpudiag bisect`, which reruns the program and looks at the kernel's inputs and at who wrote them"
         }
     }
 }

@@ -51,14 +51,29 @@ pub fn run(lab: &mut Lab, versions: Option<versions::List>) -> (Report, bool) {
             rate.bad
         ));
     }
-    if let Err(stop) = ended.and_then(|()| Ok(lab.finish()?)) {
-        report.unseen.insert(0, format!("the rest of the search: {stop}"));
+    match ended.and_then(|()| Ok(lab.finish()?)) {
+        Err(stop) => report.unseen.insert(0, format!("the rest of the search: {stop}")),
+        Ok(()) => report
+            .findings
+            .iter_mut()
+            .for_each(|finding| finding.next = after_bisect(&finding.next)),
     }
     if let Some(lead) = report.findings.first().filter(|lead| lead.grade != Grade::Suspected) {
         report.summary = lead.summary.clone();
     }
     report.trials = lab.trials.clone();
     (report, has_result)
+}
+
+/// Leaves out the step that would send the user back here.
+fn after_bisect(next: &str) -> String {
+    let steps: Vec<&str> =
+        next.split("; ").filter(|step| !step.contains("`gpudiag bisect`")).collect();
+    match steps[..] {
+        [] => "cut it down with `gpudiag repro`, and run that under compute-sanitizer or cuda-gdb"
+            .into(),
+        _ => steps.join("; "),
+    }
 }
 
 impl Inquiry<'_> {

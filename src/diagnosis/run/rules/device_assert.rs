@@ -28,5 +28,9 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let here = case.only().map_or("before the kernel".into(), |only| {
         format!("just before {}", case.view.place(&only.inner().call))
     });
-    Some(Finding { summary, next: format!("{here}, {}", finding.next), ..finding })
+    let next = format!(
+        "{here}, {}; or run `gpudiag bisect`, which shows the inputs and who wrote them",
+        finding.next
+    );
+    Some(Finding { summary, next, ..finding })
 }
