@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
@@ -119,13 +118,8 @@ fn issue(report: &Report, facts: &[String], draft: &Path, runs: &[Run]) -> Strin
     let redact = |text: &str| redactor.public(text);
     let untried = Report { trials: Vec::new(), ..report.clone() };
     let diagnosis = output::shown(&untried, runs, Format::Markdown, Style::PLAIN);
-    let environment = environment::gather(Request {
-        python: None,
-        file: None,
-        run: runs.first().and_then(|run| run.manifest.environment.clone()),
-        root: "/".into(),
-        limit: Duration::from_secs(10),
-    });
+    let loaded = runs.first().and_then(|run| run.manifest.environment.clone());
+    let environment = environment::gather(Request::of_run(loaded));
     let environment = environment.map(|environment| {
         let verdict = diagnosis::environment::report(&environment);
         render::environment::render(&verdict, &environment, Format::Markdown, Style::PLAIN, &redact)

@@ -123,7 +123,7 @@ fn planted_secrets_and_names_reach_no_file() {
         }
     }
     assert_holds(&bundle.text("output.log"), &["--api-key=<redacted>", "misaligned address"]);
-    assert_holds(&bundle.text("report.html"), &["--password &lt;redacted&gt;"]);
+    assert_holds(&bundle.text("report.html"), &["--password &#x27;&lt;redacted&gt;"]);
     assert_holds(&bundle.printed, &["output.log: 12 lines", "redaction changed repro/repro.py"]);
     assert!(!bundle.printed.contains("redaction changed repro/run.sh"));
     serde_json::from_str::<Value>(&bundle.text("repro/report.json")).unwrap();

@@ -150,3 +150,12 @@ fn the_environment_report_and_the_check_are_pages_too() {
     let check = finish(gpudiag(&["check", "--format", "html"]).env("CUDA_VISIBLE_DEVICES", "")).out;
     assert!(check.starts_with("<!DOCTYPE html>") && check.contains("<h1>"), "{check}");
 }
+
+#[test]
+fn run_prints_one_page_with_its_streams() {
+    let driver = Driver::current();
+    let run =
+        driver.run(&["--format", "html"], driver.compile("tests/output/job.c", &[]), &["one"]);
+    assert_eq!(run.stderr.matches("<!DOCTYPE html>").count(), 1, "{run}");
+    assert_eq!(lanes(&run.stderr).len(), 2);
+}

@@ -43,6 +43,13 @@ pub struct Request {
     pub limit: Duration,
 }
 
+impl Request {
+    /// This machine, with what a run had loaded.
+    pub fn of_run(run: Option<Loaded>) -> Self {
+        Self { python: None, file: None, run, root: "/".into(), limit: Duration::from_secs(10) }
+    }
+}
+
 /// Fails only if the interpreter or file that the user named cannot be used.
 pub fn gather(request: Request) -> Result<Environment> {
     let host = Host::current(request.root, request.limit);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::archive::Entry;
 use crate::render::words::{bytes, counted};
 use crate::render::{Redact, printable};
-use crate::report::Frame;
+use crate::report::{Frame, Reproducer};
 
 const NAMES_SHOWN: usize = 20;
 const REMOVED: &str =
@@ -21,6 +21,8 @@ read the files before you send them.
 pub struct Listing {
     /// The lines of source that are quoted, by file.
     source: BTreeMap<String, BTreeSet<u32>>,
+    /// What the reproducer's own report says of it.
+    pub reproducer: Option<Reproducer>,
     pub output_lines: Option<usize>,
     pub left_out: Vec<String>,
     pub notes: Vec<String>,
@@ -64,12 +66,15 @@ impl Listing {
         if let Some(size) = under("repro/code/") {
             source.insert(1, format!("repro/code: GPU code ({size}), NOT redacted"));
         }
+        let Reproducer { user_code, user_data, .. } = self.reproducer.clone().unwrap_or_default();
+        source.splice(1..1, user_code.map(|code| format!("in the reproducer: {code}")));
         let output = match self.output_lines {
             Some(lines) => format!("output.log: {}", counted(lines as u64, "line")),
             None => "only the error messages that the reports quote".into(),
         };
         let mut data =
             vec!["sizes, shapes, kernel arguments and values that the reports name".into()];
+        data.extend(user_data.map(|data| format!("in the reproducer: {data}")));
         data.push(match under("repro/data/") {
             Some(size) => format!(
                 "repro/data: contents of tensors or memory ({size}), NOT redacted; `gpudiag repro --no-data` leaves them out"

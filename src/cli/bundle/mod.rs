@@ -9,7 +9,6 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use archive::Entry;
@@ -22,7 +21,6 @@ use crate::evidence::run::{self, Run};
 use crate::render::{self, Format, Redact, Style};
 use crate::report::Report;
 
-const DRIVER_LIMIT: Duration = Duration::from_secs(20);
 const LARGEST_TEXT: u64 = 64 << 20;
 
 #[derive(clap::Args)]
@@ -136,13 +134,7 @@ fn best_report(args: &Args, folder: &Path, run: &Run, listing: &mut Listing) -> 
 }
 
 fn environment(run: &Run, redact: Redact, listing: &mut Listing) -> Result<[Entry; 2]> {
-    let environment = environment::gather(Request {
-        python: None,
-        file: None,
-        run: run.manifest.environment.clone(),
-        root: "/".into(),
-        limit: DRIVER_LIMIT,
-    })?;
+    let environment = environment::gather(Request::of_run(run.manifest.environment.clone()))?;
     if crate::redact::this_host().is_some_and(|host| host != run.manifest.host) {
         listing.notes.push(
             "the run was made on another host. The environment report has its libraries, but this host's GPUs, driver and Python".into(),

@@ -4,6 +4,7 @@ use std::fs::{self, DirEntry};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::archive::Entry;
@@ -13,7 +14,7 @@ use crate::render::{self, Redact};
 
 /// What `gpudiag repro` writes. Anything else was put there later, and could hold anything.
 const SCRIPTS: [&str; 3] = ["run.sh", "repro.py", "replay.json"];
-const REPORTS: [&str; 3] = ["ISSUE.md", "report.json", "report.txt"];
+const REPORTS: [&str; 2] = ["ISSUE.md", "report.json"];
 const CONTENTS: [&str; 2] = ["code", "data"];
 const MOST_FILES: usize = 10_000;
 
@@ -67,6 +68,9 @@ fn redacted(name: &str, text: &str, redact: Redact, listing: &mut Listing) -> St
     let json = name.ends_with(".json").then(|| serde_json::from_str::<Value>(text).ok());
     let Some(original) = json.flatten() else { return redact(text) };
     listing.note_frames(&original);
+    if let Ok(reproducer) = Deserialize::deserialize(&original["reproducer"]) {
+        listing.reproducer = Some(reproducer);
+    }
     let mut clean = original.clone();
     render::redact_json(&mut clean, redact);
     if clean == original { text.to_owned() } else { render::json(&clean) }

@@ -139,7 +139,7 @@ fn about(run: &Run, redact: Redact) -> Vec<(&'static str, String)> {
     let cards: BTreeSet<&str> = devices.map(|card| card.name.as_str()).collect();
     let length = words::time(manifest.elapsed_ms);
     let facts = [
-        ("command", manifest.command.join(" ")),
+        ("command", words::shell_line(&manifest.command)),
         ("ended", manifest.exit.map(|exit| format!("{exit} after {length}")).unwrap_or_default()),
         ("started", manifest.started.clone()),
         ("host", manifest.host.clone()),

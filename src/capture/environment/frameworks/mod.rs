@@ -108,7 +108,7 @@ impl Installed {
 
     pub fn predict(&self, context: &Context) -> Loaded {
         let mut framework = self.framework.clone();
-        if framework.cuda.is_none() {
+        if framework.cuda.is_none() || !cfg!(target_os = "linux") {
             return Loaded { frameworks: vec![framework], ..Loaded::default() };
         }
         let mut process = Process::start(context.loader, context.identifier, context.interpreter);
