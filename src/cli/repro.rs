@@ -11,9 +11,9 @@ use super::{output, reruns};
 use crate::capture::environment::{self, Request};
 use crate::diagnosis::{self, trial::same};
 use crate::evidence::run::Run;
+use crate::experiment::Stop;
 use crate::experiment::repro::folder::{self, Folder};
 use crate::experiment::repro::{self, Attempt, Options};
-use crate::experiment::{Lab, Stop};
 use crate::render::words::shell_line;
 use crate::render::{self, Format, Style, reproducer};
 use crate::report::{Grade, Report};
@@ -74,8 +74,15 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let runs: Vec<Run> = lab.original.iter().map(|original| original.run.clone()).collect();
     let issue = draft.as_ref().ok().map(|draft| issue(&report, &facts, draft, &runs));
     report.notes.extend(facts);
+    // Captures are large and private, so they stay only where a later attempt can go on from them.
+    if draft.is_err() && matches!(stop, None | Some(Stop::Broken(_))) {
+        folder::remove_captures(lab.folder());
+        lab.finish()?;
+    }
     folder.publish(draft.as_deref().ok(), &render::json(&report), issue.as_deref())?;
-    tidy(&mut lab, draft.is_ok(), stop.as_ref())?;
+    if draft.is_ok() {
+        let _ = fs::remove_dir_all(lab.folder());
+    }
 
     if args.format == Format::Text && draft.is_ok() {
         // Each was told as it ended.
@@ -129,17 +136,6 @@ fn issue(report: &Report, facts: &[String], draft: &Path, runs: &[Run]) -> Strin
     let script = fs::read_to_string(draft.join(repro::SCRIPT)).ok().map(|script| redact(&script));
     let facts: Vec<_> = facts.iter().map(|fact| redact(fact)).collect();
     reproducer::issue(&diagnosis, &facts, script.as_deref(), &environment)
-}
-
-/// Captures are large and private, so they stay only where a later attempt can go on from them.
-fn tidy(lab: &mut Lab, is_found: bool, stop: Option<&Stop>) -> Result<()> {
-    if is_found {
-        let _ = fs::remove_dir_all(lab.folder());
-    } else if matches!(stop, None | Some(Stop::Broken(_))) {
-        folder::remove_captures(lab.folder());
-        lab.finish()?;
-    }
-    Ok(())
 }
 
 /// `500M`, `2GiB`, or a number of bytes.

@@ -80,7 +80,8 @@ impl Case {
 
     pub fn repro(&self, flags: &[&str]) -> Done {
         self.gpudiag(
-            &[&["repro", "--out", "repro", "--tries", "1"], flags, &["run"]].concat(),
+            &[&["repro", "--out", "repro", "--tries", "1", "--max-time", "24h"], flags, &["run"]]
+                .concat(),
             "repro",
         )
     }

@@ -236,7 +236,7 @@ fn other_files_are_never_replaced() {
     let refused = case.gpudiag(&["repro", "--out", "run", "run"], "run");
     assert!(refused.code == Some(2) && refused.said.contains("holds other files"), "{refused}");
     for _ in 0..2 {
-        let repro = case.gpudiag(&["repro", "run"], "run/repro");
-        assert_eq!(repro.report["reproducer"]["failures"], 3, "{repro}");
+        let repro = case.gpudiag(&["repro", "--tries", "2", "run"], "run/repro");
+        assert_eq!(repro.report["reproducer"]["failures"], 2, "{repro}");
     }
 }

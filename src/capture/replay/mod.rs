@@ -100,3 +100,51 @@ fn describe(problem: &Problem) -> String {
         other => format!("{other:?}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const SAVED: &str = r#"{"format": 1, "kernel": "crop", "code": ["0.cubin"], "grid": [1, 1, 1],
+        "block": [256, 1, 1], "shared": 0, "cluster": null, "cooperative": false,
+        "parameters": "10200000000000000700000000000000", "offsets": [0, 8], "placement": "guarded",
+        "regions": [{"address": "0x2000", "size": 64, "kind": "live"},
+                    {"address": "0x9000", "size": 8, "kind": {"global": "bias"}}],
+        "contents": null, "embeds_pointers": false}"#;
+
+    #[test]
+    fn format_1_is_read_and_only_its_addresses_move() {
+        let mut replay = Replay::parse(SAVED.as_bytes()).unwrap();
+        let known = replay.clone();
+        relocate(0, &mut replay.parameters, |word| known.region_at(word).map(|_| word + 0x1000));
+        assert_eq!(words(0, &replay.parameters).collect::<Vec<_>>(), [(0, 0x3010), (8, 7)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_changed_description_is_refused_or_sound(at in 0..SAVED.len(), text in "[0-9a-f]{0,18}") {
+            let changed = [&SAVED[..at], &text, &SAVED[at + 1..]].concat();
+            if let Ok(replay) = Replay::parse(changed.as_bytes()) {
+                prop_assert!(replay.regions.iter().all(|r| replay.region_at(r.address).is_some()));
+                prop_assert!(replay.offsets.iter().all(|&o| o as usize <= replay.parameters.len()));
+            }
+        }
+
+        #[test]
+        fn chunks_come_back_and_cut_ones_are_refused(
+            bytes in prop::collection::vec(1..4u8, 1..300),
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let mut file = Vec::new();
+            Chunk::write(&mut file, 77, &bytes).unwrap();
+            let chunk = Chunk::read(&mut &file[..]).unwrap().unwrap();
+            prop_assert_eq!((chunk.address, chunk.bytes().unwrap()), (77, bytes));
+            prop_assert!(Chunk::read(&mut &file[..1 + cut.index(file.len() - 1)]).is_err());
+        }
+    }
+}

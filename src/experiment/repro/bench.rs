@@ -20,7 +20,8 @@ use crate::wire::plan::TRIAL_VARIABLE;
 
 /// A reproducer that takes longer is none.
 const PATIENCE: Duration = Duration::from_secs(120);
-const SHRINKING: Duration = Duration::from_secs(60);
+/// Shrinking gets one of this many parts of the time that is left: a minute, by default.
+const SHRINKING_SHARE: u32 = 30;
 
 pub struct Bench<'a> {
     pub lab: &'a mut Lab,
@@ -31,7 +32,7 @@ pub struct Bench<'a> {
     pub trials: Vec<Trial>,
     /// The name and start of the try that is under way.
     current: (String, Instant),
-    shrinking_since: Instant,
+    shrink_until: Instant,
     tell: fn(&str),
 }
 
@@ -39,7 +40,7 @@ impl<'a> Bench<'a> {
     pub fn new(lab: &'a mut Lab, wanted: Fault, options: Options, tell: fn(&str)) -> Self {
         let (trials, now) = (lab.trials.clone(), Instant::now());
         let current = (String::new(), now);
-        Self { lab, options, wanted, trials, current, shrinking_since: now, tell }
+        Self { lab, options, wanted, trials, current, shrink_until: now, tell }
     }
 
     pub fn error(&self) -> String {
@@ -67,8 +68,8 @@ impl<'a> Bench<'a> {
     /// Why the last rerun gave nothing. `otherwise` is for one in which the fault did come.
     pub fn missed(&self, otherwise: &str) -> Miss {
         match self.trials.last() {
-            Some(Trial { result: Verdict::Good, .. }) => Miss::Final(
-                "the fault did not come when the GPU was left idle around the failing work, so it depends on timing or does not come in every run".into(),
+            Some(Trial { result: Verdict::Good, .. }) => Miss::because(
+                "the fault did not come when the GPU was left idle around the failing work, so it depends on timing or does not come in every run",
             ),
             Some(Trial { result: Verdict::Inconclusive, detail, .. }) => {
                 Miss::because(format!("the rerun ended otherwise ({detail})"))
@@ -78,11 +79,11 @@ impl<'a> Bench<'a> {
     }
 
     pub fn start_shrinking(&mut self) {
-        self.shrinking_since = Instant::now();
+        self.shrink_until = Instant::now() + self.lab.time_left() / SHRINKING_SHARE;
     }
 
     pub fn may_shrink(&self) -> bool {
-        self.shrinking_since.elapsed() < SHRINKING.min(self.lab.time_left())
+        Instant::now() < self.shrink_until
     }
 
     pub fn draft(&self) -> PathBuf {

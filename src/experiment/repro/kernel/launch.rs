@@ -94,7 +94,7 @@ impl Saved {
             let mode = takes_turns.then_some(Mode::Sync);
             let tried = bench.rerun(&Experiment { plan, mode, ..Experiment::named(name) })?;
             targets = self::targets(&tried.run);
-            if tried.verdict != Verdict::Bad || targets.is_empty() {
+            if tried.verdict == Verdict::Good || targets.is_empty() {
                 break;
             }
             let Some(capture) = failing(&tried.folder, &targets) else { continue };

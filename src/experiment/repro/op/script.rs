@@ -246,3 +246,53 @@ fn tuple(items: impl Iterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.map(|item| item.to_string()).collect();
     format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn script(call: serde_json::Value) -> String {
+        Script::new(&serde_json::from_value(call).unwrap(), &Recipe::default())
+            .text("cudaErrorAssert")
+    }
+
+    fn made(shape: &[u64], strides: &[u64], offset: u64) -> String {
+        let tensor = json!({"buffer": 0, "dtype": "int64", "shape": shape, "strides": strides, "offset": offset});
+        let script = script(json!({
+            "op": ["aten", "gather", "default"],
+            "arguments": [{"name": "self", "keyword": false, "value": {"tensor": 0}}],
+            "tensors": [tensor],
+            "buffers": [{"dtype": "int64", "length": 99, "device": "cuda"}],
+        }));
+        let line = script.lines().find_map(|line| line.strip_prefix("input = torch.zeros"));
+        line.unwrap().replace(", dtype=torch.int64, device=\"cuda\"", "")
+    }
+
+    #[test]
+    fn tensors_keep_their_strides() {
+        assert_eq!(made(&[], &[], 0), "(())");
+        assert_eq!(made(&[140_000, 1], &[1, 1], 0), "((140000, 1))");
+        assert_eq!(made(&[2, 3, 4, 5], &[60, 1, 15, 3], 0), "((2, 4, 5, 3)).permute((0, 3, 1, 2))");
+        assert_eq!(made(&[512, 128], &[0, 1], 0), "((1, 128)).expand((512, 128))");
+        assert_eq!(made(&[7], &[3], 0), "(99).as_strided((7,), (3,), 0)");
+        assert_eq!(made(&[7], &[1], 1), "(99).as_strided((7,), (1,), 1)");
+    }
+
+    #[test]
+    fn names_from_the_program_stay_text() {
+        let odd = "x\"\"\"\nexit()";
+        let values = json!([{"text": odd}, {"number": odd}, {"constant": odd}, {"number": "nan"}]);
+        let script = script(json!({
+            "op": [odd, "lambda", "default"],
+            "package": odd,
+            "settings": {odd: true},
+            "arguments": [{"name": odd, "keyword": true, "value": {"list": values}}],
+        }));
+        let rest = script.replace(r#""x\"\"\"\U0000000aexit()""#, "ODD");
+        let call = r#"getattr(getattr(torch.ops, ODD), "lambda").default(**{ODD: [ODD, float(ODD), getattr(torch, ODD), float("nan")]})"#;
+        assert!(rest.contains(call) && rest.contains("__import__(ODD)"), "{script}");
+        assert!(!rest.contains("exit()"), "{script}");
+    }
+}
