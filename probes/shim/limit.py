@@ -29,14 +29,14 @@ def serve(source: str, pipe: Any) -> None:
     while True:
         sizes, ending, is_alive = pipe.recv(), PASSED, True
         try:
-            exec(source, {f"size_{size}": value for size, value in sizes.items()})  # noqa: S102
-        except Exception as error:  # noqa: BLE001
+            exec(source, {f"size_{size}": value for size, value in sizes.items()})
+        except Exception as error:
             ending = re.sub(r"\d+", "0", f"{type(error).__name__}: {error}".splitlines()[0])
         try:
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
                 torch.cuda.empty_cache()
-        except Exception:  # noqa: BLE001
+        except Exception:
             is_alive = False
         pipe.send((ending, is_alive))
         if not is_alive:
