@@ -178,7 +178,6 @@ CUresult cuMemGetAllocationGranularity(size_t *, const void *properties, int opt
 CUresult cuMemAddressReserve(CUdeviceptr *, size_t, size_t alignment, CUdeviceptr hint, unsigned long long flags);
 CUresult cuMemAddressFree(CUdeviceptr, size_t);
 CUresult cuMemCreate(unsigned long long *handle, size_t, const void *properties, unsigned long long flags);
-CUresult cuMemMap(CUdeviceptr, size_t, size_t offset, unsigned long long handle, unsigned long long flags);
 CUresult cuMemSetAccess(CUdeviceptr, size_t, const void *descriptions, size_t count);
 
 PTDS(cuMemcpy, CUdeviceptr to, CUdeviceptr from, size_t);

@@ -102,6 +102,7 @@ API(cuMemHostUnregister, 4000, (void *address), { return release_now(REGISTERED,
 /* Any free address will do, with no reservation or handle. Unmapping waits for nothing. */
 API(cuMemMap, 10020, (CUdeviceptr address, size_t bytes, size_t offset, uint64_t handle, uint64_t flags), {
     CURRENT(context);
+    munmap((void *)address, bytes); /* its reservation */
     placed = address;
     return allocate(context, ON_DEVICE, bytes, &address);
 })

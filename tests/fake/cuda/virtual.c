@@ -1,4 +1,4 @@
-/* Reserved addresses, and memory mapped into them. A handle is the size of its memory. */
+/* Reserved addresses, and what goes with cuMemMap. A handle stands for nothing. */
 #include <sys/mman.h>
 
 #include "internal.h"
@@ -31,15 +31,10 @@ API(cuMemCreate, 10020, (unsigned long long *handle, size_t bytes, const void *p
     return bytes > settings.memory ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 })
 
-API(cuMemMap, 10020, (CUdeviceptr start, size_t bytes, size_t offset, unsigned long long handle, unsigned long long flags), {
-    REQUIRE(bytes == handle && !offset && !flags && !mprotect((void *)start, bytes, PROT_READ | PROT_WRITE));
-    return CUDA_SUCCESS;
-})
-
 API(cuMemSetAccess, 10020, (CUdeviceptr start, size_t bytes, const void *descriptions, size_t count), {
     CURRENT(context);
     const int *access = descriptions;
     REQUIRE(count == 1 && access[0] == DEVICE && access[2] == READ_WRITE);
-    add_mapping(context, start, bytes);
+    REQUIRE(is_mapped(context, start, bytes));
     return CUDA_SUCCESS;
 })
