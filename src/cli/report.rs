@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::panic::resume_unwind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::thread;
 
@@ -64,6 +64,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         (unreadable > 0)
             .then(|| format!("{} that could not be read", counted(unreadable, "folder"))),
     );
+    // The HTML report draws the streams and memory of the run in which the failure began.
+    let failed = report.fault.as_ref().and_then(|fault| fault.rank).filter(|_| runs.len() > 1);
+    if let Some(part) = jobs[0].iter().find(|part| failed.is_some_and(|rank| part.holds(rank))) {
+        runs.splice(..0, open(&part.folder, &args.own).ok());
+    }
     output::print(&output::shown(&report, &runs, args.format, output::stdout_style()))?;
     Ok(match report.outcome {
         // A run that ended well can still have leaked.
@@ -73,11 +78,16 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     })
 }
 
+fn open(folder: &Path, own: &[String]) -> Result<Run> {
+    let mut run = Run::open(folder)?;
+    run.manifest.settings.own.extend(own.iter().cloned());
+    Ok(run)
+}
+
 /// Diagnoses each run. Of several, only the names that a shared report must lose are kept.
 fn open_all(folders: &[PathBuf], own: &[String]) -> Vec<Result<(Part, Run)>> {
-    let open = |folder: &PathBuf| {
-        let mut run = Run::open(folder)?;
-        run.manifest.settings.own.extend(own.iter().cloned());
+    let read = |folder: &PathBuf| {
+        let mut run = open(folder, own)?;
         let part = Part::of(&run, folder);
         if folders.len() > 1 {
             let Manifest { host, variables, .. } = run.manifest;
@@ -92,7 +102,7 @@ fn open_all(folders: &[PathBuf], own: &[String]) -> Vec<Result<(Part, Run)>> {
     thread::scope(|scope| {
         let shares = folders.chunks(folders.len().div_ceil(threads).max(1));
         let workers: Vec<_> =
-            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(open)))).collect();
+            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(read)))).collect();
         workers
             .into_iter()
             .flat_map(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))

@@ -1,10 +1,12 @@
 //! A job's ranks in a few lines, and several jobs in a table.
 
+use std::time::Duration;
+
 use tabled::builder::Builder;
 use tabled::settings::Padding;
 
 use super::printable;
-use super::words::{counted, ranks};
+use super::words::{counted, duration, ranks};
 use crate::report::{Job, Outcome, Rank, RankState, name_of};
 
 const MOST_LINES_OF_A_STATE: usize = 4;
@@ -89,20 +91,11 @@ pub fn job_table(jobs: &[Job]) -> String {
             job.host.clone(),
             gpu(job.device, job.bus_id.as_deref()),
             op,
-            job.failed_after_ms.map(duration),
+            job.failed_after_ms.map(|ms| duration(Duration::from_millis(ms))),
         ];
         builder.push_record(cells.map(|cell| printable(cell.as_deref().unwrap_or("-"))));
     }
     let mut table = builder.build();
     table.with(tabled::settings::Style::empty()).with(Padding::new(2, 0, 0, 0));
     table.to_string().lines().map(|line| format!("{}\n", line.trim_end())).collect()
-}
-
-/// `4.2 s`, `12 min 5 s`, `3 h 20 min`
-fn duration(ms: u64) -> String {
-    match ms / 1000 {
-        ..60 => format!("{:.1} s", ms as f64 / 1000.0),
-        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
 }

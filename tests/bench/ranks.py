@@ -45,8 +45,8 @@ def simulate(folder: Path, size: int) -> None:
             (folder / str(rank) / name).write_text(text)
 
 
-def merge(gpudiag: str, folder: Path, size: int) -> tuple[float, float]:
-    """Seconds and MiB."""
+def merge(gpudiag: str, folder: Path, size: int) -> tuple[float, float, float]:
+    """Seconds on the clock and on all cores together, and MiB."""
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         child = subprocess.Popen([gpudiag, "report", "--format", "json", str(folder)], stdout=output)
@@ -56,7 +56,7 @@ def merge(gpudiag: str, folder: Path, size: int) -> tuple[float, float]:
         ranks = json.load(output)["ranks"]
     if [rank["rank"] for rank in ranks if rank["first"]] != [FAULTY] or sum(rank["state"] == "victim" for rank in ranks) != size - 1:
         sys.exit(f"the report on {size} ranks is wrong")
-    return seconds, usage.ru_maxrss / 1024
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -66,9 +66,9 @@ def main() -> None:
     for size in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             simulate(Path(folder), size)
-            seconds, mib = sorted(merge(sys.argv[1], Path(folder), size) for _ in range(ROUNDS))[ROUNDS // 2]
-        costs.append(seconds / size)
-        print(f"{size:5} ranks: {seconds:5.2f} s, {1000 * costs[-1]:.1f} ms a rank, {mib:.0f} MiB")
+            seconds, cpu, mib = sorted(merge(sys.argv[1], Path(folder), size) for _ in range(ROUNDS))[ROUNDS // 2]
+        costs.append(cpu / size)
+        print(f"{size:5} ranks: {seconds:5.2f} s, {cpu:5.2f} s of CPU ({1000 * costs[-1]:.1f} ms a rank), {mib:.0f} MiB")
     if seconds > MOST_SECONDS or mib > MOST_MIB or costs[-1] > MOST_GROWTH * costs[0]:
         sys.exit(f"over the limits: {MOST_SECONDS} s, {MOST_MIB} MiB, and time in step with the ranks")
 

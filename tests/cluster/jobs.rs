@@ -54,6 +54,9 @@ fn jobs_with_no_id_are_told_apart_by_step_folder_or_turn() {
         let scratch = scratch();
         let job = format!("{variable}=$n bash launch 2 $G run --out out/{out} ./rank $n:fault");
         scratch.sh(&format!("for n in 0 1; do {job}; done"));
-        assert_eq!(column(&merged(&scratch, "out"), "jobs", "rank"), [0, 1], "{job}");
+        let report = merged(&scratch, "out");
+        assert_eq!(column(&report, "jobs", "rank"), [0, 1], "{job}");
+        let is_guess = report["notes"].to_string().contains("GPUDIAG_JOB");
+        assert_eq!(is_guess, (variable, out) == ("X", "%r"), "{job}");
     }
 }

@@ -22,6 +22,8 @@ pub struct Announcer {
 
 struct Saved {
     report: Report,
+    /// As it is to be printed.
+    shown: String,
     folder: Option<PathBuf>,
     /// What the run's ranks went through, if none had any trouble of its own. It may be nothing.
     as_bystanders: Option<String>,
@@ -46,6 +48,12 @@ impl Announcer {
             as_bystanders: as_bystanders
                 .filter(|_| is_eventless || report.outcome != Outcome::Clean),
             folder: folder.path().filter(|_| run.damage.is_empty()).map(PathBuf::from),
+            shown: output::shown(
+                &report,
+                std::slice::from_ref(run),
+                self.format,
+                output::stderr_style(),
+            ),
             report,
         });
         if stage == Stage::Incident {
@@ -58,7 +66,7 @@ impl Announcer {
     }
 
     pub fn announce(&mut self, stage: Stage) {
-        let Some(Saved { report, folder, as_bystanders }) = &self.latest else { return };
+        let Some(Saved { report, shown, folder, as_bystanders }) = &self.latest else { return };
         let verdict = |report: &Report| {
             (
                 report.fault.as_ref().map(|fault| fault.site.clone()),
@@ -77,11 +85,7 @@ impl Announcer {
             Some(story) if story.is_empty() || repeats || is_json => return,
             Some(story) => return warn(&format!("{story}{merge}")),
             None if repeats => warn(&format!("the diagnosis above stands: {}", report.summary)),
-            None => output::tell(&format!(
-                "{}{}",
-                if is_json { "" } else { "\n" },
-                output::shown(report, &[], self.format, output::stderr_style())
-            )),
+            None => output::tell(&format!("{}{shown}", if is_json { "" } else { "\n" })),
         }
         if let Some(path) = folder.as_ref().filter(|_| !is_json) {
             let running =

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Part;
 
+pub const BY_TURN: &str = "these runs have no job id, so each rank's were matched with the others' in the order of their starts. Set GPUDIAG_JOB to be sure";
+
 /// The parts of each job, the oldest job first.
 pub fn into_jobs(mut parts: Vec<Part>) -> Vec<Vec<Part>> {
     parts.sort_by(|a, b| (&a.started, &a.folder).cmp(&(&b.started, &b.folder)));
@@ -79,7 +81,7 @@ fn by_turn(parts: Vec<Part>) -> Vec<Vec<Part>> {
     }
     let is_guess = jobs.len() > 1;
     for part in jobs.iter_mut().flatten().filter(|_| is_guess) {
-        part.report.notes.push("these runs have no job id, so each rank's were matched with the others' in the order of their starts. Set GPUDIAG_JOB to be sure".into());
+        part.report.notes.push(BY_TURN.into());
     }
     jobs
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::grouping::BY_TURN;
 use super::{Part, merge};
 use crate::diagnosis::run::view;
 use crate::render::words::counted;
@@ -52,6 +53,8 @@ pub fn compare(jobs: &[Vec<Part>]) -> Report {
             ..finding.clone()
         })
     }));
+    let notes = parts().flat_map(|part| &part.report.notes);
+    report.notes.extend(notes.filter(|note| *note == BY_TURN).take(1).cloned());
     if outcome.is_some() {
         report
             .notes

@@ -77,6 +77,10 @@ impl Part {
         }
     }
 
+    pub fn holds(&self, rank: u32) -> bool {
+        self.members.iter().any(|member| member.rank == rank)
+    }
+
     /// If none of its ranks had trouble of its own: what they went through, which may be nothing.
     pub fn as_bystanders(&self) -> Option<String> {
         let is_own = |member: &Member| matches!(member.fate, Fate::Own(_));
