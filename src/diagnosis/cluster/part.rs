@@ -33,7 +33,8 @@ pub struct Part {
 impl Part {
     pub fn of(run: &Run, folder: impl Into<PathBuf>) -> Self {
         let log = log::read_output(run.output.as_bytes());
-        let report = diagnosis::run::as_a_whole(run, &log);
+        let said = diagnosis::log::diagnose(&log);
+        let report = diagnosis::run::as_a_whole(run, &log, &said);
         let mut placement = Placement::of_run(&run.manifest);
         let mut by_rank = by_rank(run, placement.rank);
         let sizes = by_rank
@@ -54,7 +55,7 @@ impl Part {
         let member = |(rank, processes): (u32, Vec<&Process>)| {
             let process = most_telling(processes);
             let testimony = match alone {
-                true => Testimony::of_whole(&log, &run.manifest, &report),
+                true => Testimony::of_whole(&log, &said, &run.manifest, &report),
                 false => Testimony::of_rank(&log, &run.manifest, rank, process),
             };
             let subject = Subject { run, rank, process, alone };

@@ -34,8 +34,8 @@ pub struct Testimony {
 
 impl Testimony {
     /// For a run that holds one rank and nothing else.
-    pub fn of_whole(log: &Log, manifest: &Manifest, report: &Report) -> Self {
-        let said = Self::read(log);
+    pub fn of_whole(log: &Log, said: &Report, manifest: &Manifest, report: &Report) -> Self {
+        let said = Self::read(log, said);
         // The run's report knows better which errors the program got over.
         let error = said.error.filter(|_| report.outcome == Outcome::Fault);
         Self { exit: manifest.exit, error, ..said }
@@ -58,7 +58,7 @@ impl Testimony {
             lines: log.lines.iter().filter(|line| line.rank == own).cloned().collect(),
             ..Log::default()
         };
-        let mut testimony = Self::read(&labelled);
+        let mut testimony = Self::read(&labelled, &diagnosis::log::diagnose(&labelled));
         if let Some(exit) = obituary(log, rank, process) {
             (testimony.named, testimony.exit) = (true, exit);
             let unlabelled =
@@ -68,7 +68,7 @@ impl Testimony {
         testimony
     }
 
-    fn read(log: &Log) -> Self {
+    fn read(log: &Log, said: &Report) -> Self {
         // A rank that has lost its peers may trip over that, and one that has failed may lose them.
         let comes_first = |exception: &&Exception| {
             let mut before = log.lines.iter().take_while(|line| line.at < exception.at);
@@ -76,7 +76,6 @@ impl Testimony {
                 .any(|line| line.kind == LineKind::Message && diagnosis::log::is_echo(&line.text))
         };
         let exception = diagnosis::log::own_exception(log).filter(comes_first).cloned();
-        let said = diagnosis::log::diagnose(log);
         let error = said.fault.as_ref().and_then(|fault| fault.error.clone());
         let lead = said.findings.first().filter(|lead| lead.grade != Grade::Suspected);
         let echo = match lead.map(|lead| lead.cause) {

@@ -24,15 +24,14 @@ pub fn diagnose(run: &Run) -> Report {
     super::cluster::merge(&[super::cluster::Part::of(run, "")])
 }
 
-/// The report on a run, before its ranks are compared.
-pub fn as_a_whole(run: &Run, log: &log::Log) -> Report {
+/// The report on a run, before its ranks are compared. `said` is the report on its output.
+pub fn as_a_whole(run: &Run, log: &log::Log, said: &Report) -> Report {
     let own = OwnCode::with_packages(&run.manifest.settings.own);
-    let said = super::log::diagnose(log);
     let launches = run
         .processes
         .iter()
         .fold(run.manifest.other_launches, |sum, process| sum.saturating_add(process.launches));
-    let case = Case::find(run, &own, log, &said);
+    let case = Case::find(run, &own, log, said);
     let mut report = match &case {
         Some(case) => with_incident(case),
         None => without_incident(run, &own, log, launches),
