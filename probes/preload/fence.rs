@@ -4,17 +4,14 @@
 //! has to wait for its earlier work there anyway, so no new wait arises. One placed *after* a kernel
 //! holds up other streams that share the hardware queue, and deadlocks a kernel that waits for one
 //! of them. The last work on a stream gets only an event, which holds nothing up, and the probe
-//! polls it now and then. If that event has fired by the time the next work comes, the stream is
-//! idle and the work needs no breadcrumb at all. docs/breadcrumbs.md has the measurements.
+//! polls it now and then. docs/breadcrumbs.md has the measurements.
 
 use super::driver::{Driver, Handle, NOT_READY, Status};
-use super::recorder::Recorder;
-use super::streams::{Stream, Streams};
+use super::recorder::{Mode, Recorder};
+use super::streams::Streams;
 use crate::evidence::calls::StreamKind;
 
 const DEFAULT_QUEUES: usize = 8;
-/// Microseconds. Even an empty kernel is seldom seen to finish sooner after its call began.
-const SOONEST_FINISH: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -39,18 +36,6 @@ pub fn hardware_queues() -> usize {
     queues.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_QUEUES)
 }
 
-/// The event that would show a stream to be idle, and the tick that it covers, if it well may be.
-#[inline]
-pub fn worth_asking(streams: &Streams, stream: &Stream, now: u64) -> Option<(Handle, u64)> {
-    let is_quiet =
-        stream.event_is_last && stream.callers == 0 && now - stream.entered >= SOONEST_FINISH;
-    let event = stream.open_event().filter(|_| is_quiet)?;
-    let page = streams.contexts.iter().find(|context| context.id == stream.context)?.page?;
-    let has_caught_up =
-        streams.page(page).reached(stream.slot?.index.into()) >= stream.last_fences[1];
-    has_caught_up.then_some((event, stream.covered))
-}
-
 /// Decides on the breadcrumb for work `number`, whose caller has the stream to itself.
 pub fn plan(
     recorder: &Recorder,
@@ -63,7 +48,7 @@ pub fn plan(
     let slot = stream.slot.filter(|_| need != Need::Never && !stream.refuses_crumbs)?;
     let implicit_waits = stream.kind != StreamKind::NonBlocking && context.entangled > 1;
     let event_will_do = stream.event_is_last && !implicit_waits;
-    if event_will_do && stream.is_idle() {
+    if recorder.mode != Mode::Record && event_will_do && stream.is_idle() {
         return None;
     }
     // A side stream that shared a queue could be held up by another stream, or hold that up.

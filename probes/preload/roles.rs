@@ -111,6 +111,7 @@ pub fn is_wrapped(name: &str) -> bool {
         "cuCtxGetCurrent",
         "cuCtxGetDevice",
         "cuDeviceGetAttribute",
+        "cuDevicePrimaryCtxGetState",
     ];
     name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
         && !LEFT_ALONE.iter().any(|start| name.starts_with(start))

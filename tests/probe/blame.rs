@@ -21,7 +21,7 @@ fn the_running_launch_is_blamed_and_not_those_around_it() {
 }
 
 #[test]
-fn a_launch_that_finds_its_stream_idle_is_blamed_with_no_breadcrumb_of_its_own() {
+fn a_launch_that_finds_its_stream_idle_is_blamed() {
     for run in run_both_ways(
         "for (int i = 0; i < 3; i++) { NOOP(NULL); usleep(30000); }
         DOOMED(NULL); // culprit

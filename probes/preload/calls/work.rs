@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Invocation, Pending, action, failure, memory};
 use crate::preload::contexts;
-use crate::preload::driver::{Driver, Handle, MISSING, NOT_READY, SHUTTING_DOWN, Status};
+use crate::preload::driver::{Driver, Handle, MISSING, SHUTTING_DOWN, Status};
 use crate::preload::fence::{self, Fence, Need};
 use crate::preload::recorder::{Mode, State};
 use crate::preload::roles::Task;
@@ -164,22 +164,16 @@ pub fn begin(
     })
 }
 
-/// Takes the lock once the stream and kernel are known, no other thread is submitting there, and
-/// the driver has said whether the stream is idle.
+/// Takes the lock once the stream and kernel are known and no other thread is submitting there.
 fn lock_when_ready(
     call: &Invocation<'_>,
     driver: &Driver,
     stream: Option<(u64, Handle)>,
     launch: Option<&action::Launch>,
 ) -> (MutexGuard<'static, State>, u64) {
-    let (mut prepared, mut described, mut asked, mut since) = (false, false, false, None);
-    let mut finished = None;
+    let (mut prepared, mut described, mut since) = (false, false, None);
     loop {
-        let mut state = call.recorder.lock();
-        if let Some(((id, _), tick)) = stream.zip(finished.take()) {
-            let State { streams, log, .. } = &mut *state;
-            streams.finish(log, id, tick);
-        }
+        let state = call.recorder.lock();
         let now = wire::now();
         let entry = stream.and_then(|(id, _)| state.streams.by_id.get(&id));
         if let Some((id, handle)) = stream.filter(|_| {
@@ -199,17 +193,6 @@ fn lock_when_ready(
         {
             drop(state);
             std::thread::yield_now();
-        } else if let Some((event, tick)) = entry
-            .filter(|_| !asked)
-            .and_then(|entry| fence::worth_asking(&state.streams, entry, now))
-        {
-            drop(state);
-            asked = true;
-            match call.recorder.captures.enter().map(|_no_capture| driver.query_event(event)) {
-                Some(Ok(())) => finished = Some(tick),
-                Some(Err(NOT_READY)) | None => {}
-                Some(Err(code)) => note(call, driver, None, Err(code)),
-            }
         } else {
             return (state, now);
         }
