@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::journal::Journal;
 use super::processes::{self, Hooks};
 use super::trial::{Ending, RUN, Runner};
-use super::{Experiment, Subject};
+use super::{Experiment, Subject, loading};
 use crate::diagnosis::trial::same;
 use crate::diagnosis::{self};
 use crate::evidence::run::Run;
@@ -167,8 +167,10 @@ impl Lab {
             Some(_) => (Verdict::Bad, "--check failed".into()),
             None => self.judge(&run, &report, ending),
         };
-        let ignored =
-            experiment.must_load.as_ref().and_then(|(name, from)| not_loaded(&run, name, from));
+        let ignored = experiment
+            .must_load
+            .as_ref()
+            .and_then(|(name, from)| loading::missed(&run, name, from));
         let (result, detail) = ignored.map_or((result, detail), |why| (Verdict::Inconclusive, why));
         let seconds = (started.elapsed().as_secs_f64() * 10.0).round() / 10.0;
         let trial = Trial { number, experiment: experiment.name.clone(), result, detail, seconds };
@@ -196,30 +198,6 @@ impl Lab {
             (None, _) => (Verdict::Inconclusive, report.summary.clone()),
         }
     }
-}
-
-/// Says so if the library did not load from the folder, or loaded from another too.
-fn not_loaded(run: &Run, name: &str, folder: &str) -> Option<String> {
-    let real = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let own: Vec<PathBuf> = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|file| real(&file.path()))
-        .collect();
-    let paths = run.processes.iter().flat_map(|process| &process.libraries).map(Path::new);
-    let start = format!("lib{name}.so");
-    let mut copies = paths
-        .filter(|path| {
-            path.file_name().is_some_and(|file| file.to_string_lossy().starts_with(&start))
-        })
-        .peekable();
-    if copies.peek().is_none() {
-        return Some(format!("no {start} was seen to load"));
-    }
-    copies
-        .find(|path| !own.contains(&real(path)))
-        .map(|path| format!("{} loaded instead", path.display()))
 }
 
 impl From<anyhow::Error> for Stop {

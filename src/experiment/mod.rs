@@ -3,6 +3,7 @@
 pub mod bisect;
 mod journal;
 mod lab;
+mod loading;
 mod processes;
 pub mod repro;
 pub mod search;

@@ -39,8 +39,9 @@ pub fn place(site: &Site) -> Option<Value> {
     if site.replayed_at.is_some() {
         return None;
     }
-    if site.backward_from.is_some() && !op.contains("::") {
-        return Some(json!({"node": op, "lines": []}));
+    // A backward node comes first, and the op that it ran follows in brackets.
+    if let Some(node) = op.split(' ').next().filter(|name| !name.contains("::")) {
+        return Some(json!({"node": node, "lines": []}));
     }
     let innermost = site.stack.iter().find(|frame| frame.library.is_none());
     let lines = innermost.into_iter().chain(&site.location).filter_map(|frame| {
@@ -49,4 +50,24 @@ pub fn place(site: &Site) -> Option<Value> {
     });
     let lines: Vec<_> = lines.collect();
     (!lines.is_empty()).then(|| json!({"node": null, "lines": lines}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::Frame;
+
+    #[test]
+    fn a_backward_op_is_found_by_its_node_and_any_other_by_its_lines() {
+        let location =
+            Some(Frame { file: Some("/app/a.py".into()), line: Some(7), ..Frame::default() });
+        let of = |op: &str| {
+            place(&Site { op: Some(op.into()), location: location.clone(), ..Site::default() })
+        };
+        assert_eq!(
+            of("GatherBackward0 (aten::gather_backward)"),
+            Some(json!({"node": "GatherBackward0", "lines": []}))
+        );
+        assert_eq!(of("aten::gather"), Some(json!({"node": null, "lines": [["a.py", 7]]})));
+    }
 }

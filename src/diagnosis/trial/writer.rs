@@ -67,8 +67,7 @@ pub fn find(case: &Case<'_>, look: &Look, input: Option<&BadInput>) -> Option<Wr
     Some(scene.stray(change, &buffer, &input.name, true).map_or_else(
         || {
             let (name, place) = (case.view.name(&change.work), case.view.place(&change.work.call));
-            let text =
-                format!("a watch on that value saw {name} at {place} write it, as its own output");
+            let text = format!("a watch on that value saw {name} at {place} write it");
             Writer::Ordinary(text, case.view.culprit("written", &change.work.call))
         },
         Writer::Stray,
@@ -142,7 +141,10 @@ impl<'a> Scene<'a> {
         if neighbour.is_none() && !is_the_bad_value {
             return None;
         }
-        let (writer, victim) = (view.name(work), self.case.subject());
+        // Under the shim, the native stack lacks the op that the program called.
+        let called =
+            self.look.op.as_ref().map(|op| op.name.clone()).filter(|name| name.contains("::"));
+        let (writer, victim) = (view.name(work), called.unwrap_or_else(|| self.case.subject()));
         let launch =
             work.launch.map(|number| format!("launch {}, ", count(number))).unwrap_or_default();
         let mut evidence = vec![format!(

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Effect, Inquiry};
 use crate::capture::environment::{self, Request};
+use crate::experiment::loading::PASSED_OVER;
 use crate::experiment::search::Search;
 use crate::experiment::subject::is_python;
 use crate::experiment::{Experiment, Stop, Subject};
@@ -209,7 +210,7 @@ pub(super) fn compare(inquiry: &mut Inquiry<'_>, List(mut versions): List) -> Re
 fn try_once(inquiry: &mut Inquiry<'_>, version: &mut Version) -> Result<Verdict, Stop> {
     let mut tried = inquiry.lab.run(&version.experiment)?;
     let was_passed_over =
-        inquiry.lab.trials.last().is_some_and(|trial| trial.detail.ends_with("loaded instead"));
+        inquiry.lab.trials.last().is_some_and(|trial| trial.detail.ends_with(PASSED_OVER));
     if let Some(file) = version.file.as_ref().filter(|_| was_passed_over)
         && version.experiment.prepend.insert("LD_PRELOAD".into(), file.clone()).is_none()
     {
