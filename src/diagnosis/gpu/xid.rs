@@ -49,14 +49,14 @@ pub fn note(gpu: &Watched) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{during_run, notes, run_where, used};
+    use super::super::{during_run, program_xids, run_where, used};
     use crate::report::Grade;
 
     #[test]
     fn xids_that_programs_cause_are_a_note() {
         let history = run_where(&[(1, 13), (2, 13), (3, 31), (4, 43), (5, 45)], |_| ());
         assert_eq!(during_run(&history, &used(), Some(5)), []);
-        let [note] = &notes(&history, &used())[..] else { panic!() };
+        let [note] = &program_xids(&history, &used())[..] else { panic!() };
         assert_eq!(note.matches("Xid").count(), 4);
         assert!(note.ends_with("does not mean bad hardware"));
     }
@@ -66,7 +66,7 @@ mod tests {
         for code in [119, 9999] {
             let history = run_where(&[(1, code), (2, 43)], |_| ());
             assert_eq!(during_run(&history, &used(), Some(5)), []);
-            assert!(!notes(&history, &used())[0].contains("programs cause"));
+            assert!(!program_xids(&history, &used())[0].contains("programs cause"));
         }
     }
 
