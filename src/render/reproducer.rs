@@ -19,10 +19,7 @@ pub fn facts(reproducer: &Reproducer) -> Vec<String> {
     }));
     facts.extend(packages.iter().map(|package| format!("it needs the package {package}")));
     for (kind, left) in [("data", user_data), ("code", user_code)] {
-        facts.push(match left {
-            Some(left) => format!("of the program's {kind} it holds {left}"),
-            None => format!("it holds none of the program's {kind}"),
-        });
+        facts.push(format!("the program's {kind} in it: {}", left.as_deref().unwrap_or("none")));
     }
     facts
 }
@@ -48,8 +45,9 @@ pub fn issue(diagnosis: &str, facts: &[String], script: Option<&str>, environmen
     let facts = fenced(&lines(&mut facts.iter().map(String::as_str)));
     let how = match script {
         Some(script) => {
+            let beside = if script.contains("def load(") { " beside the attached `data` folder" } else { "" };
             let script = fenced(&lines(&mut script.lines())).replacen("text", "python", 1);
-            format!("Save this as `repro.py`, beside any `data` folder, and run it:\n\n{script}")
+            format!("Save this as `repro.py`{beside} and run it:\n\n{script}")
         }
         None => "Run `sh run.sh` in the attached folder. It launches the kernel again with `gpudiag replay`, which also runs under compute-sanitizer and cuda-gdb.\n".into(),
     };

@@ -14,13 +14,13 @@ pub const CROP: &str = r#"
 "#;
 
 const GATHER: &str = r#"
-    static long rows[20000];
-    for (int i = 0; i < 20000; i++) rows[i] = i * 7919 % 1000;
+    static long rows[600];
+    for (int i = 0; i < 600; i++) rows[i] = i * 7919 % 1000;
     CUdeviceptr table = upload(NULL, 4000), good = upload(rows, sizeof rows);
-    LAUNCH(kernel("gather"), NULL, &table, &good, &(int){20000});
-    rows[12345] = FAR;
+    LAUNCH(kernel("gather"), NULL, &table, &good, &(int){600});
+    rows[345] = FAR;
     CUdeviceptr bad = upload(rows, sizeof rows);
-    LAUNCH(kernel("gather"), NULL, &table, &bad, &(int){20000});
+    LAUNCH(kernel("gather"), NULL, &table, &bad, &(int){600});
 "#;
 
 fn saved(case: &Case) -> Value {
@@ -35,9 +35,7 @@ fn a_fault_in_the_parameters_needs_no_data() {
     assert!(found["user_code"].as_str().unwrap().contains("crop"));
     assert!(!case.path("repro/data").exists());
     let issue = case.read("repro/ISSUE.md");
-    assert!(
-        ["crop", "none of the program's data", "gpudiag replay"].iter().all(|t| issue.contains(t))
-    );
+    assert!(["crop", "data in it: none", "gpudiag replay"].iter().all(|t| issue.contains(t)));
 }
 
 #[test]
@@ -50,7 +48,10 @@ fn the_first_work_of_a_process_is_captured() {
 #[test]
 fn only_the_word_that_matters_is_kept() {
     let found = Case::of_c(GATHER).reproduced(&[], ILLEGAL);
-    assert_eq!(found["user_data"], "8 bytes of GPU memory (data/memory.lz4)");
+    assert_eq!(
+        found["user_data"],
+        "8 bytes of GPU memory (data/memory.lz4), which are 0x200000000 at byte 2,760 of parameter 2"
+    );
 }
 
 #[test]
@@ -187,6 +188,8 @@ fn one_launch_is_found_among_threads() {
     let case = Case::of_c(program);
     case.reproduced(&[], ILLEGAL);
     assert_eq!(saved(&case)["kernel"], "crop");
+    let report: Value = serde_json::from_str(&case.read("repro/report.json")).unwrap();
+    assert_eq!(report["fault"]["kernel"], "crop");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::diagnosis::trial::same;
 use crate::evidence::run::Run;
 use crate::experiment::processes::{self, TICK};
 use crate::experiment::{Experiment, Lab, Original, Stop, Tried};
-use crate::report::{Fault, Outcome, Site, Trial, Verdict};
+use crate::report::{Fault, Outcome, Report, Site, Trial, Verdict};
 use crate::wire::plan::TRIAL_VARIABLE;
 
 /// A reproducer that takes longer is none.
@@ -28,6 +28,8 @@ pub struct Bench<'a> {
     pub options: Options,
     /// How a draft must fail.
     pub wanted: Fault,
+    /// The report of a rerun that settled what the first run only narrowed.
+    pub settled: Option<Report>,
     /// The reruns of the program and the tries of drafts, in order.
     pub trials: Vec<Trial>,
     /// The name and start of the try that is under way.
@@ -40,7 +42,7 @@ impl<'a> Bench<'a> {
     pub fn new(lab: &'a mut Lab, wanted: Fault, options: Options, tell: fn(&str)) -> Self {
         let (trials, now) = (lab.trials.clone(), Instant::now());
         let current = (String::new(), now);
-        Self { lab, options, wanted, trials, current, shrink_until: now, tell }
+        Self { lab, options, wanted, settled: None, trials, current, shrink_until: now, tell }
     }
 
     pub fn error(&self) -> String {
@@ -51,12 +53,12 @@ impl<'a> Bench<'a> {
         let tried = self.lab.run(experiment)?;
         let number = self.trials.len() + 1;
         self.trials.extend(self.lab.trials.last().map(|trial| Trial { number, ..trial.clone() }));
-        // A rerun that waits for each op can settle what the first run only narrowed.
         if let Some(fault) = tried.report.fault.as_ref().filter(|_| tried.verdict == Verdict::Bad)
             && same::sites(fault).len() == 1
             && same::sites(&self.wanted).len() != 1
         {
             self.wanted = fault.clone();
+            self.settled = Some(tried.report.clone());
         }
         Ok(tried)
     }
@@ -115,6 +117,9 @@ impl<'a> Bench<'a> {
         let said = last_words(&run.output);
         let (result, detail) = match &report.fault {
             Some(fault) if is_alike(&self.wanted, fault) => (Verdict::Bad, ending(fault)),
+            Some(fault) if fault.site.kernel.is_some() => {
+                (Verdict::Inconclusive, format!("another fault, {}", ending(fault)))
+            }
             Some(fault) => {
                 (Verdict::Inconclusive, format!("another fault, {}: {said}", ending(fault)))
             }

@@ -87,6 +87,10 @@ pub fn attempt(lab: &mut Lab, options: Options, tell: fn(&str)) -> Result<Attemp
     if draft.is_ok() {
         report.notes.extend(reasons.iter().map(|why| format!("a first attempt failed: {why}")));
     }
+    if let Some(settled) = bench.settled {
+        (report.summary, report.fault) = (settled.summary, settled.fault);
+        report.findings = settled.findings;
+    }
     report.trials = bench.trials;
     Ok(Attempt { report, draft, stop })
 }

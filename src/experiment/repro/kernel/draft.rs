@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::launch::Saved;
 use crate::capture::replay::format::{self, FORMAT, Placement, Region, Replay};
 use crate::experiment::repro::folder;
-use crate::render;
+use crate::render::{self, words::count};
 use crate::wire::capture::{Chunk, Contents, words};
 
 pub const MEMORY: &str = "memory.lz4";
@@ -75,6 +75,28 @@ impl Saved {
         };
         self.each_chunk(note).context("the captured memory cannot be read")?;
         Ok(ranges)
+    }
+
+    /// What is kept and where, if that is one word behind a parameter.
+    pub fn only_word(&self, kept: &[Range<u64>]) -> Option<String> {
+        let [Range { start, end }] = *kept else { return None };
+        let replay = self.replay(Placement::Original);
+        let behind = words(0, &replay.parameters).filter(|&(_, word)| {
+            word <= start && replay.region_at(word) == replay.region_at(start)
+        });
+        let (at, pointer) = behind.max_by_key(|&(_, word)| word).filter(|_| end - start == 8)?;
+        let parameter = replay.offsets.iter().rposition(|&offset| offset as usize <= at)? + 1;
+        let mut value = None;
+        self.each_chunk(|chunk| {
+            if (chunk.address..chunk.address + chunk.length as u64).contains(&start) {
+                let bytes = chunk.bytes()?;
+                value = words(start, &bytes[(start - chunk.address) as usize..]).next();
+            }
+            Ok(())
+        })
+        .ok()?;
+        let offset = count(start - pointer);
+        Some(format!("which are {:#x} at byte {offset} of parameter {parameter}", value?.1))
     }
 
     fn each_chunk(&self, mut action: impl FnMut(Chunk) -> io::Result<()>) -> io::Result<()> {

@@ -63,7 +63,8 @@ impl Saved {
         let (good, replay) = (self.last_good.as_ref()?, self.replay(Placement::Original));
         let kind = |word| replay.region_at(word).map(|at| &replay.regions[at].kind);
         let mut pairs = words(0, &good.parameters).zip(words(0, &replay.parameters));
-        let is_served = |((_, good), (_, bad))| match kind(good) {
+        let is_served = |((at, good), (_, bad))| match kind(good) {
+            _ if replay.offsets.contains(&(at as u32 + 4)) => true,
             None => kind(bad).is_none() && (good == bad || good < LOWEST_ADDRESS),
             Some(kind) => *kind != Kind::Freed,
         };

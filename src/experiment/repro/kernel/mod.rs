@@ -66,7 +66,10 @@ pub fn find(bench: &mut Bench<'_>, run: &Run) -> Result<Reproducer, Miss> {
         user_data: match (size, saved.capture.embeds_pointers && saved.has_contents()) {
             (0, false) => None,
             (0, true) => Some(format!("only the words of GPU memory that are addresses ({file})")),
-            _ => Some(format!("{} of GPU memory ({file})", bytes(size))),
+            _ => {
+                let value = saved.only_word(&kept).map(|word| format!(", {word}"));
+                Some(format!("{} of GPU memory ({file}){}", bytes(size), value.unwrap_or_default()))
+            }
         },
         user_code: Some(format!("the compiled module of {kernel} (code/), and its parameters")),
         ..Reproducer::default()
@@ -127,7 +130,10 @@ fn reduce(
     let near = words(0, &replay.parameters).filter_map(|(_, word)| {
         Some(word..replay.regions[replay.region_at(word)?].range().end.min(word + NEAR))
     });
-    let mut near: Vec<_> = near.filter(|range| !range.is_empty()).collect();
+    let is_filled = |range: &Range<u64>| {
+        all.iter().any(|filled| filled.start.max(range.start) < filled.end.min(range.end))
+    };
+    let mut near: Vec<_> = near.filter(is_filled).collect();
     near.sort_by_key(|range| range.start);
     near.dedup_by(|next, kept| {
         next.start = next.start.max(kept.end);

@@ -185,13 +185,15 @@ fn write(bench: &Bench<'_>, call: &Call, recipe: &Recipe) -> Result<()> {
     }
     // The interpreter's path may name the user, so it is given only where PATH leads elsewhere.
     let usual = bench.lab.subject.find("python3");
-    let start = match usual.as_deref().and_then(Path::parent) == Path::new(&call.python).parent() {
-        true => "python=python3".to_owned(),
+    let is_usual = usual.as_deref().and_then(Path::parent) == Path::new(&call.python).parent();
+    let start = |python| format!("exec \"${{PYTHON:-{python}}}\" \"$here/{SCRIPT}\"");
+    let own = shell_line(&[&call.python]);
+    let run = match is_usual {
+        true => start("python3"),
         false => {
-            format!("python={}\n[ -x \"$python\" ] || python=python3", shell_line(&[&call.python]))
+            format!("python={own}\n[ -x \"$python\" ] || python=python3\n{}", start("$python"))
         }
     };
-    let run = format!("{start}\nexec \"${{PYTHON:-$python}}\" \"$here/{SCRIPT}\"");
     folder::write_launcher(&draft, "Set PYTHON to choose the interpreter.", &run)
 }
 
