@@ -182,7 +182,10 @@ impl Collector {
             self.tracebacks.insert(line.writer.clone(), headed.unwrap_or_default());
             if is_heading {
                 // The heading keeps "Exception ignored" in force until the exception comes.
-                self.ignored_at = self.ignored_at.filter(|&line| line + 1 == at).map(|_| u64::MAX);
+                self.ignored_at = self
+                    .ignored_at
+                    .filter(|&line| line.checked_add(1) == Some(at))
+                    .map(|_| u64::MAX);
                 return Part::Stack;
             }
         }

@@ -201,3 +201,10 @@ proptest! {
         prop_assert_eq!(names(&text), ["cudaErrorMisalignedAddress"]);
     }
 }
+
+#[test]
+fn an_ignored_traceback_that_is_cut_short_does_not_excuse_the_next() {
+    let heading = "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n";
+    let text = format!("Exception ignored in: <function f>\n{heading}{heading}KeyError: 1\n");
+    assert!(!read_output(text.as_bytes()).exception.unwrap().handled);
+}
