@@ -18,7 +18,7 @@ use crate::experiment::{Experiment, Lab, Original, Stop, Tried};
 use crate::report::{Fault, Outcome, Report, Site, Trial, Verdict};
 use crate::wire::plan::TRIAL_VARIABLE;
 
-/// A reproducer that takes longer is none.
+/// A try may take this long, or twice the share of shrinking if that is more.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Shrinking gets one of this many parts of the time that is left: a minute, by default.
 const SHRINKING_SHARE: u32 = 30;
@@ -142,8 +142,10 @@ impl<'a> Bench<'a> {
         command.env_remove(TRIAL_VARIABLE).env_remove("PYTHON");
         let log = folder.join("output.log");
         let mut child = processes::start(&mut command, &log).context("cannot start a try")?;
+        let patience = PATIENCE.max(self.lab.time_left() / SHRINKING_SHARE * 2);
         while matches!(child.try_wait(), Ok(None)) {
-            if self.lab.may_go_on().is_err() || self.current.1.elapsed() > PATIENCE {
+            if self.lab.may_go_on().is_err() || self.current.1.elapsed() > patience {
+                self.current.0 += ", ended as too slow (raise --max-time)";
                 processes::end(&mut child);
                 break;
             }
