@@ -31,7 +31,7 @@ fn not_without_an_address() {
         SYNC();";
     run(text)
         .finds("out-of-bounds", "suspected")
-        .says("gpudiag run --dump")
+        .says("gpudiag bisect")
         .says("parameter 1 has 1 MiB ahead of it in a buffer allocated at scene.c");
 }
 
