@@ -1,5 +1,6 @@
 //! Finds the first thing that went wrong in a run.
 
+use super::remarks;
 use super::running::{self, ASSERT, Running};
 use super::tie::{self, Tie};
 use super::view::{self, View};
@@ -94,10 +95,15 @@ impl<'a> Case<'a> {
         {
             return Some(hang);
         }
-        if run.manifest.succeeded() || run.manifest.exit.is_none() {
+        let logged = said.fault.as_ref().filter(|_| said.outcome == Outcome::Fault);
+        let fatal = logged
+            .and_then(|fault| fault.error.clone())
+            .filter(|error| codes::poisons_context(error));
+        // A debugger's exit status is its own, and it may end the program before any call fails.
+        let was_caught = fatal.is_some() && remarks::debugger(run).is_some();
+        if run.manifest.succeeded() && !was_caught || run.manifest.exit.is_none() {
             return None;
         }
-        let logged = said.fault.as_ref().filter(|_| said.outcome == Outcome::Fault);
         let crashed = run
             .processes
             .iter()
@@ -118,15 +124,12 @@ impl<'a> Case<'a> {
             run.processes.iter().find(|process| refused && process.forked_after_init)
         };
         let end = run.manifest.elapsed_ms;
-        if let Some(error) = logged
-            .and_then(|fault| fault.error.clone())
-            .filter(|error| codes::poisons_context(error))
-        {
+        if let Some(error) = fatal {
             // The error got past the probe, but the breadcrumbs are still there.
             return Some(
                 match (
                     speaker().filter(|process| {
-                        process.devices.len() == 1 && !process.streams.is_empty()
+                        process.devices.len() == 1 && !process.streams.is_empty() && !was_caught
                     }),
                     code_of(&error),
                 ) {
@@ -164,6 +167,8 @@ impl<'a> Case<'a> {
             |stream: &&Stream| contexts.is_none_or(|contexts| contexts.contains(&stream.context));
         self.complete = process.unrecorded.is_empty()
             && !process.abandoned
+            // cuda-gdb lets the GPU run on past a fault, and the breadcrumbs with it.
+            && remarks::debugger(self.run).is_none_or(|(tool, _)| tool != "cuda-gdb")
             && (process.fatal.is_some() || !process.lost_records);
         for stream in process.streams.iter().filter(involved) {
             let (running, complete) = running::on_stream(stream);

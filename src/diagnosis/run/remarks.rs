@@ -15,7 +15,7 @@ const HAND_OFFS: [&str; 9] =
     ["docker", "podman", "nerdctl", "kubectl", "ssh", "srun", "sbatch", "qsub", "bsub"];
 /// Tools that take charge of the GPU's faults, and what each leaves out of a recording.
 const DEBUGGERS: [(&str, &str); 2] = [
-    ("cuda-gdb", "stops the program at a GPU fault before any call returns the error"),
+    ("cuda-gdb", "stops the program at a GPU fault and can let the GPU run on past it"),
     ("compute-sanitizer", "runs kernels one at a time and reports their faults itself"),
 ];
 const SIGKILL: i32 = 9;
@@ -52,14 +52,18 @@ fn programs(run: &Run) -> impl Iterator<Item = &str> {
     words.filter_map(|word| word.rsplit('/').next())
 }
 
+/// The tool that the command runs under, and what it does to a fault.
+pub fn debugger(run: &Run) -> Option<(&'static str, &'static str)> {
+    DEBUGGERS.into_iter().find(|(tool, _)| programs(run).any(|name| name == *tool))
+}
+
 pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
     let manifest = &run.manifest;
     let mut unseen = [&run.damage[..], &manifest.unwatched, &manifest.gaps].concat();
     if report.outcome != Outcome::Fault || report.launches == Some(0) {
         unseen.extend(elsewhere(run));
     }
-    let debugger = DEBUGGERS.iter().find(|(tool, _)| programs(run).any(|name| name == *tool));
-    unseen.extend(debugger.map(|(tool, effect)| {
+    unseen.extend(debugger(run).map(|(tool, effect)| {
         format!("how the program fails by itself: {tool} {effect}, and --dump cannot be relied on under it. Give its output to `gpudiag explain`, or run without it")
     }));
     for process in &run.processes {

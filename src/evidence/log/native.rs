@@ -15,7 +15,7 @@ static FRAMES: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         // backtrace_symbols, as MXNet, Open MPI and llama.cpp print it.
         r"(?:^|\s)(?<library>[^ ()]+)\((?<function>[^ ].*?)?\+(?<offset>0x\w+)\) ?\[0x\w+\]$",
         // gdb.
-        r"^#\d+ +(?:0x\w+ in )?(?<function>.+?) \(.*\)(?: at (?<file>\S+):(?<line>\d+)| from (?<library>\S+))?$",
+        r"^#\d+ +(?:0x\w+ in )?(?<function>.+?)(?:<<<.*>>>)? \(.*\)(?: at (?<file>\S+):(?<line>\d+)| from (?<library>\S+))?$",
         // glog and Abseil.
         r"^ *@ +0x\w+ +(?:\d+ +|\(unknown\) +)?(?<function>.+)$",
         // compute-sanitizer.

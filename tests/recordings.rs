@@ -1,0 +1,102 @@
+//! Diagnoses runs that were recorded on a real GPU, and holds them to the truth in cases.toml.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use flate2::read::GzDecoder;
+use serde_json::Value;
+
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+
+fn diagnose(recording: &Path) -> Value {
+    let files = GzDecoder::new(File::open(recording).unwrap());
+    let files: BTreeMap<String, String> =
+        serde_json::from_reader(std::io::BufReader::new(files)).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpudiag"));
+    let output = command.args(["report", "--format", "json"]).arg(folder.path()).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{recording:?}: {output:?}"))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn holds(text: &Value, part: &Value) -> bool {
+    part.as_str().is_none_or(|part| text.as_str().is_some_and(|text| text.contains(part)))
+}
+
+fn is_on(frame: &Value, lines: &Value) -> bool {
+    list(lines).iter().any(|line| holds(&frame["source"], line))
+}
+
+/// What is wrong with a report. It follows the rules of tests/gpu/score for a first run.
+fn check(report: &Value, truth: &Value) -> Result<(), &'static str> {
+    let need = |condition: bool, what| condition.then_some(()).ok_or(what);
+    need(report["outcome"] == truth["outcome"].as_str().unwrap_or("fault"), "the outcome")?;
+    let (fault, lead) = (&report["fault"], &report["findings"][0]);
+    if !truth["outcome"].is_null() {
+        return need(lead["grade"] != "observed", "a finding, with no fault");
+    }
+    let is_site = |site: &Value| {
+        is_on(&site["location"], &truth["at"])
+            && ["kernel", "op"].iter().all(|key| holds(&site[key], &truth[key]))
+    };
+    let candidates = list(&fault["candidates"]);
+    let is_narrowed =
+        truth["streams"] == true && candidates.len() <= 4 && candidates.iter().any(is_site);
+    need(
+        fault["certainty"] == "exact" && is_site(fault)
+            || fault["certainty"] == "narrowed" && is_narrowed,
+        "the place",
+    )?;
+    need(truth["error"].is_null() || list(&truth["error"]).contains(&fault["error"]), "the error")?;
+    need(truth["rank"].is_null() || truth["rank"] == fault["rank"], "the rank")?;
+
+    let is_cause = list(&truth["cause"]).contains(&lead["cause"]);
+    if !truth["needs"].is_null() {
+        return need(
+            is_cause
+                || lead["grade"] == "suspected"
+                || list(&truth["shown"]).contains(&lead["cause"]),
+            "a wrong cause",
+        );
+    }
+    need(is_cause && lead["grade"] != "suspected", "the cause")?;
+    let own = list(&lead["culprit"]["stack"])
+        .iter()
+        .filter(|frame| holds(&frame["file"], &"/program.".into()));
+    let mut frames = own.take(2).chain([&lead["culprit"]["location"]]);
+    need(
+        truth["culprit"].is_null() || frames.any(|frame| is_on(frame, &truth["culprit"])),
+        "the culprit",
+    )?;
+    let words = format!("{}{}", lead["summary"], lead["evidence"]);
+    let says =
+        |pattern: &Value| regex::Regex::new(pattern.as_str().unwrap()).unwrap().is_match(&words);
+    need(list(&truth["says"]).iter().all(says), "the words")
+}
+
+#[test]
+fn every_case_has_a_recording_and_is_diagnosed_from_it() {
+    let truths = fs::read_to_string(format!("{TESTS}/gpu/faults/cases.toml")).unwrap();
+    let truths: BTreeMap<String, Value> = toml::from_str(&truths).unwrap();
+    let wrong = truths.iter().filter_map(|(name, truth)| {
+        let report = diagnose(Path::new(&format!("{TESTS}/recordings/{name}.json.gz")));
+        check(&report, truth).err().map(|what| format!("{name}: {what}: {}", report["summary"]))
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn a_fault_that_cuda_gdb_caught_is_a_fault_though_cuda_gdb_succeeds() {
+    let report = diagnose(Path::new(&format!("{TESTS}/recordings/under_cuda_gdb.json.gz")));
+    assert_eq!(report["fault"]["error"], "cudaErrorIllegalAddress", "{report}");
+    // The breadcrumbs went on to a later kernel, `warm`.
+    assert!(!report["fault"].to_string().contains("warm"), "{report}");
+    assert_eq!(report["findings"][0]["cause"], "null-pointer", "{report}");
+    assert!(report["unseen"].to_string().contains("cuda-gdb"), "{report}");
+}
