@@ -122,7 +122,7 @@ fn how_known(case: &Case<'_>, only: Running<'_>) -> String {
         Some(Witness::Assert) => "observed: this launch was unfinished, and the assert that failed is in its kernel".into(),
         None if waited => "observed: all earlier work had finished, and this did not".into(),
         None => {
-            let earlier = case.view.process.finished.iter().filter_map(|work| work.launch).max().filter(|&last| Some(last + 1) == only.work.launch);
+            let earlier = case.view.process.finished.iter().filter_map(|work| work.launch).max().filter(|&last| last.checked_add(1).is_some_and(|next| Some(next) == only.work.launch));
             let earlier = earlier.map_or("the work before it had finished".into(), |launch| format!("launch {} finished", count(launch)));
             match running::is_shown_unfinished(only.stream, only.work) {
                 true => format!("observed: {earlier}, this one did not, and nothing else could have been running"),
