@@ -71,6 +71,19 @@ fn a_bad_index_that_was_written_in_the_ordinary_way_is_no_overrun() {
 }
 
 #[test]
+fn an_overrun_is_followed_through_the_op_that_passed_it_on() {
+    let harm = "FILL(scratch, gap + 40, 1, 1L << 40)";
+    let copied = "cuMemcpyDtoD_v2(copy, indices, 512); LAUNCH(gathers, NULL, &copy, &table)";
+    let text = program(harm).replace("LAUNCH(gathers, NULL, &indices, &table)", copied);
+    let mut run =
+        first_run(&text.replace("table = alloc(4096)", "table = alloc(4096), copy = alloc(512)"));
+    run.bisect(&[], 0);
+    run.assert_says("/findings/0/summary", "kernel fill wrote outside its buffer");
+    run.assert_on_line("/findings/0/culprit/location", "// culprit");
+    assert_eq!(run.results(), ["bad"; 3]);
+}
+
+#[test]
 fn inputs_that_explain_nothing_leave_the_cause_open() {
     let mut run = first_run(&program("FILL(indices, 0, 64, 1L << 40)"));
     run.bisect(&[], 1);

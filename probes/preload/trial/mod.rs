@@ -19,9 +19,9 @@ use super::calls::{Invocation, kernels};
 use super::driver::{Driver, Status};
 use super::roles::Task;
 use super::{fence, serial};
+use crate::wire;
 use crate::wire::event::{Event, Key};
 use crate::wire::plan::{self, Plan, Syncs};
-use crate::wire::{self};
 
 /// Looks at launches that are probably not the target may take this many microseconds, and a
 /// quarter of the running time.

@@ -7,9 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scene;
 use crate::preload::driver::Status;
+use crate::wire;
 use crate::wire::event::Event;
 use crate::wire::plan::{Identity, Watch};
-use crate::wire::{self};
+
+/// Allocators set aside at least this many bytes for a buffer.
+const SMALLEST_BLOCK: usize = 256;
 
 /// The watched ranges that exist now.
 #[derive(Default)]
@@ -55,15 +58,25 @@ pub(super) fn compare(scene: &Scene<'_>, number: u64) -> Status {
         let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) else {
             continue;
         };
-        let differs = |at: &usize| before.get(*at) != now.get(*at);
-        let (first, last) = ((0..length).find(differs), (0..length).rfind(differs));
-        if let Some((first, last)) = first.zip(last) {
-            let (start, end) = (address + first as u64, address + last as u64 + 1);
-            let change = Event::Changed { number, time: wire::now(), start, end };
-            scene.call.recorder.lock().log.write(&change);
+        let (time, log) = (wire::now(), &mut scene.call.recorder.lock().log);
+        for run in changed(&before, &now) {
+            let (start, end) = (address + run.start as u64, address + run.end as u64);
+            log.write(&Event::Changed { number, time, start, end });
         }
     }
     Ok(())
+}
+
+/// The stretches that differ. None spans a whole buffer that does not.
+fn changed(before: &[u8], now: &[u8]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for (at, _) in before.iter().zip(now).enumerate().filter(|(_, (before, now))| before != now) {
+        match runs.last_mut() {
+            Some(run) if at - run.end < SMALLEST_BLOCK => run.end = at + 1,
+            _ => runs.push(at..at + 1),
+        }
+    }
+    runs
 }
 
 fn ranges(scene: &Scene<'_>, read_before: bool) -> Vec<(u64, usize)> {

@@ -11,7 +11,7 @@ use crate::wire::event::Stream;
 use crate::wire::plan;
 
 const RECENT: usize = 256;
-const MOST_CHANGES: usize = 256;
+const MOST_CHANGES: usize = 1024;
 const MOST_CONFLICTS: usize = 64;
 const MOST_OVERLAPS: usize = 4096;
 const MOST_OPEN: usize = 256;

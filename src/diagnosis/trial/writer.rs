@@ -1,5 +1,6 @@
 //! Who wrote the failing op's input: which memory to watch, and what the watch showed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::op::Storage;
@@ -19,64 +20,86 @@ const ROUNDING: u64 = 512;
 pub enum Writer {
     /// Work wrote where it had no business.
     Stray(Finding),
-    /// The bad value came the ordinary way. The sentence says how.
-    Ordinary(String, Option<Culprit>),
+    /// The bad value came the ordinary way.
+    Ordinary {
+        fact: String,
+        culprit: Option<Culprit>,
+        /// The value again, and the inputs of its writer, which may only have passed it on.
+        upstream: Vec<Watch>,
+    },
 }
 
 /// A bad value, or else the start of each of the launch's buffers.
 pub fn watches(look: &Look, input: Option<&BadInput>) -> Vec<Watch> {
+    let windows = look.glance.iter().flat_map(|glance| &glance.windows);
+    let starts = windows.map(|&(address, _)| address).filter(|_| input.is_none());
+    watch_all(look, input, starts)
+}
+
+/// No two of them overlap, so that a change to one says nothing of another.
+fn watch_all(
+    look: &Look,
+    input: Option<&BadInput>,
+    starts: impl Iterator<Item = u64>,
+) -> Vec<Watch> {
     let Some(glance) = &look.glance else { return Vec::new() };
-    let starts: Vec<u64> = match input {
-        Some(input) => vec![input.addresses.start],
-        None => glance.windows.iter().map(|&(address, _)| address).collect(),
-    };
-    let watch = |address: u64| {
+    let value = input.map(|input| input.addresses.clone()).unwrap_or_default();
+    let starts =
+        starts.filter(|&start| glance.allocation_at(start).is_some() && !value.contains(&start));
+    let starts: BTreeSet<u64> =
+        starts.take(MOST_WATCHES).chain(input.map(|_| value.start)).collect();
+    let watch = |&address: &u64| {
         let (start, allocation) = glance.allocation_at(address)?;
-        let (offset, wanted) =
-            (address - start, input.map_or(WINDOW, |input| input.addresses.end - address));
-        Some(Watch { allocation, offset, bytes: wanted.min(allocation.size - offset) })
+        let wanted = if address == value.start { value.end } else { address + WINDOW };
+        let next = starts.range(address + 1..).next().copied().unwrap_or(u64::MAX);
+        let end = wanted.min(next).min(start + allocation.size);
+        Some(Watch { allocation, offset: address - start, bytes: end - address })
     };
-    starts.into_iter().filter_map(watch).take(MOST_WATCHES).collect()
+    starts.iter().filter_map(watch).collect()
 }
 
 /// Reads a trial that failed again under `watches`.
 pub fn find(case: &Case<'_>, look: &Look, input: Option<&BadInput>) -> Option<Writer> {
     let victim = case.only()?.work;
-    let changes = case.view.process.trial.as_ref()?.changes.iter();
-    let mut changes = changes.rev().filter(|change| change.work.call.tick < victim.call.tick);
-    let scene = Scene { case, look };
+    let scene = Scene { case, look, changes: &case.view.process.trial.as_ref()?.changes };
     let Some(input) = input else {
-        let buffers = victim.words().into_iter().filter_map(|(_, word)| scene.buffer_at(word));
-        let buffers: Vec<Buffer<'_>> = buffers.collect();
-        return changes.find_map(|change| {
-            let hit = buffers.iter().filter(|buffer| buffer.was_changed_by(change));
-            hit.into_iter()
-                .find_map(|buffer| scene.stray(change, buffer, "a buffer", false))
-                .map(Writer::Stray)
-        });
+        return scene.stray_into(victim, "an input").map(Writer::Stray);
     };
+    let mut changes = scene.changes_before(victim);
     let change = changes.find(|change| overlap(&(change.start..change.end), &input.addresses))?;
     let buffer = scene.buffer_at(input.addresses.start)?;
     if !buffer.was_changed_by(change) {
-        let text = format!(
+        let fact = format!(
             "nothing changed that value after {} was allocated, so it may never have been filled",
             input.name
         );
-        return Some(Writer::Ordinary(text, None));
+        return Some(Writer::Ordinary { fact, culprit: None, upstream: Vec::new() });
     }
-    Some(scene.stray(change, &buffer, &input.name, true).map_or_else(
-        || {
-            let (name, place) = (case.view.name(&change.work), case.view.place(&change.work.call));
-            let text = format!("a watch on that value saw {name} at {place} write it");
-            Writer::Ordinary(text, case.view.culprit("written", &change.work.call))
-        },
-        Writer::Stray,
-    ))
+    if let Some(finding) = scene.stray(change, &buffer, &input.name, true) {
+        return Some(Writer::Stray(finding));
+    }
+    let (name, place) = (case.view.name(&change.work), case.view.place(&change.work.call));
+    if let Some(finding) = scene.stray_into(&change.work, &format!("an input of {name}")) {
+        let passed_on = format!("{name} at {place} then wrote the bad value into {}", input.name);
+        return Some(Writer::Stray(finding.because([passed_on])));
+    }
+    let inputs = change.work.words().into_iter().map(|(_, word)| word);
+    let mut upstream =
+        watch_all(look, Some(input), inputs.filter(|word| !buffer.range.contains(word)));
+    if upstream.len() == 1 {
+        upstream.clear();
+    }
+    Some(Writer::Ordinary {
+        fact: format!("a watch on that value saw {name} at {place} write it"),
+        culprit: case.view.culprit("written", &change.work.call),
+        upstream,
+    })
 }
 
 struct Scene<'a> {
     case: &'a Case<'a>,
     look: &'a Look,
+    changes: &'a [Change],
 }
 
 /// A tensor's memory where the shim knows it, and otherwise a whole allocation.
@@ -100,6 +123,29 @@ impl<'a> Scene<'a> {
             .iter()
             .flat_map(|op| &op.storages)
             .filter(move |storage| storage.range().contains(&address))
+    }
+
+    /// The latest first.
+    fn changes_before(&self, work: &Work) -> impl Iterator<Item = &'a Change> {
+        let tick = work.call.tick;
+        self.changes.iter().rev().filter(move |change| change.work.call.tick < tick)
+    }
+
+    /// The buffer that held an address when some work ran.
+    fn buffer_of(&self, address: u64, work: &Work, time: u64) -> Option<Buffer<'a>> {
+        let storages = self.storages(address).filter(|storage| storage.born <= time);
+        self.buffer(address, storages.max_by_key(|storage| storage.born), work.call.tick)
+    }
+
+    /// A stray write into any buffer of some work. A tensor that has since been freed does not
+    /// count, since memory that the shim never saw may have taken its place.
+    fn stray_into(&self, work: &Work, what: &str) -> Option<Finding> {
+        let words = work.words().into_iter();
+        let buffers: Vec<_> = words.filter_map(|(_, word)| self.buffer_at(word)).collect();
+        self.changes_before(work).find_map(|change| {
+            let mut hit = buffers.iter().filter(|buffer| buffer.was_changed_by(change));
+            hit.find_map(|buffer| self.stray(change, buffer, what, false))
+        })
     }
 
     /// At the time of the fault.
@@ -126,10 +172,7 @@ impl<'a> Scene<'a> {
         if written.iter().any(|address| hit.range.contains(address)) {
             return None;
         }
-        let own = written.iter().filter_map(|&address| {
-            let storages = self.storages(address).filter(|storage| storage.born <= change.time);
-            self.buffer(address, storages.max_by_key(|storage| storage.born), work.call.tick)
-        });
+        let own = written.iter().filter_map(|&address| self.buffer_of(address, work, change.time));
         let gap = |own: &Buffer<'_>| {
             hit.range.start.max(own.range.start).saturating_sub(hit.range.end.min(own.range.end))
         };
@@ -172,7 +215,7 @@ impl<'a> Scene<'a> {
             (Grade::Suspected, "may have written")
         };
         let summary = format!(
-            "{writer} {verb} outside its buffer, into an input of {victim}, which then failed"
+            "{writer} {verb} outside its buffer, and {victim} then failed on the damaged data"
         );
         let next = format!(
             "bound the writes of {writer} at {} by its buffer's length; {victim} is only the victim",

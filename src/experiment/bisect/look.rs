@@ -34,16 +34,38 @@ pub(super) fn at_the_op(inquiry: &mut Inquiry<'_>) -> Result<Sight, Stop> {
     }
     inquiry.rate.add(Verdict::Bad);
     take_over(inquiry, &tried);
-    let watches = with_case(&tried.run, |case| learn(inquiry, &tried, case)).unwrap_or_default();
-    let Some(plan) = look.plan.clone().filter(|_| !watches.is_empty()) else {
-        return Ok(Sight::Seen);
-    };
+    let mut watches =
+        with_case(&tried.run, |case| learn(inquiry, &tried, case)).unwrap_or_default();
+    // The op that wrote a bad value may only have passed it on, so its own inputs come next.
+    for name in ["watch its inputs, one op at a time", "watch the inputs of their writer too"] {
+        if watches.is_empty() {
+            break;
+        }
+        let tried = watch(inquiry, &look, name, watches)?;
+        match tried.verdict {
+            Verdict::Bad => inquiry.rate.add(Verdict::Bad),
+            Verdict::Good => return Ok(Sight::Nothing),
+            Verdict::Inconclusive => break,
+        }
+        // It failed with one op running at a time.
+        let findings = &mut inquiry.report.findings;
+        findings.retain(|old| old.cause != Cause::StreamRace || old.grade != Grade::Suspected);
+        watches = with_case(&tried.run, |case| blame(inquiry, &tried, case)).unwrap_or_default();
+    }
+    Ok(Sight::Seen)
+}
 
+fn watch(
+    inquiry: &mut Inquiry<'_>,
+    look: &Experiment,
+    name: &str,
+    watches: Vec<Watch>,
+) -> Result<Tried, Stop> {
     let launch = inquiry.report.fault.as_ref().and_then(|fault| fault.site.launch).unwrap_or(0);
-    let plan = Plan { watches, watch_from: launch.saturating_sub(WATCHED_LAUNCHES), ..plan };
-    let name = "watch its inputs, one op at a time".into();
+    let watch_from = launch.saturating_sub(WATCHED_LAUNCHES);
+    let plan = Some(Plan { watches, watch_from, ..look.plan.clone().unwrap_or_default() });
     let mut watch =
-        Experiment { name, mode: Some(Mode::Sync), dump: false, plan: Some(plan), ..look };
+        Experiment { name: name.into(), mode: Some(Mode::Sync), dump: false, plan, ..look.clone() };
     watch.shim.values_mut().for_each(|plan| plan["storages"] = json!(true));
     let mut tried = inquiry.lab.run(&watch)?;
     // A fault that comes and goes can pass here by luck.
@@ -52,16 +74,7 @@ pub(super) fn at_the_op(inquiry: &mut Inquiry<'_>) -> Result<Sight, Stop> {
             tried = inquiry.lab.run(&watch)?;
         }
     }
-    if tried.verdict == Verdict::Bad {
-        inquiry.rate.add(Verdict::Bad);
-        // It failed with one op running at a time.
-        inquiry
-            .report
-            .findings
-            .retain(|old| old.cause != Cause::StreamRace || old.grade != Grade::Suspected);
-        with_case(&tried.run, |case| blame(inquiry, &tried, case));
-    }
-    Ok(if tried.verdict == Verdict::Good { Sight::Nothing } else { Sight::Seen })
+    Ok(tried)
 }
 
 fn sight(tried: &Tried) -> Sight {
@@ -154,15 +167,19 @@ fn learn(inquiry: &mut Inquiry<'_>, tried: &Tried, case: &Case<'_>) -> Vec<Watch
     }
 }
 
-fn blame(inquiry: &mut Inquiry<'_>, tried: &Tried, case: &Case<'_>) {
+/// Adds what a watch shows, and gives the memory that is worth watching next.
+fn blame(inquiry: &mut Inquiry<'_>, tried: &Tried, case: &Case<'_>) -> Vec<Watch> {
     let look = Look::read(&tried.folder, case);
     let input = look.explain(case).and_then(|(_, input)| input);
     match (writer::find(case, &look, input.as_ref()), inquiry.report.findings.first_mut()) {
         (Some(Writer::Stray(finding)), _) => inquiry.conclude(finding),
-        (Some(Writer::Ordinary(fact, culprit)), Some(lead)) => {
+        (Some(Writer::Ordinary { fact, culprit, upstream }), Some(lead)) => {
+            lead.evidence.retain(|known| *known != fact);
             lead.evidence.push(fact);
             lead.culprit = culprit.or(lead.culprit.take());
+            return upstream;
         }
         _ => {}
     }
+    Vec::new()
 }
