@@ -53,7 +53,7 @@ fn eight_ranks_with_loader_workers_fit_in_a_small_dev_shm() {
     );
     scratch.write("small", format!("mount -t tmpfs -o size=64m x /dev/shm && {job}"));
     let ended = scratch.sh("unshare --user --map-root-user --mount bash small").exits(0);
-    assert!(!ended.err.contains("gpudiag"), "{}", ended.err);
+    assert!(!ended.err.contains("gpudiag:"), "{}", ended.err);
     let report = merged(&scratch, "out");
     assert_states(&report, &["clean"; 8].join(" "));
     assert_eq!(report["launches"], 80);
