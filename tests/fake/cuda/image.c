@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -15,7 +16,8 @@ void *open_image(const void *image) {
     if (memcmp(image, ELFMAG, SELFMAG) || header->e_machine != EM_X86_64) return NULL;
     ssize_t size = header->e_shoff + header->e_shnum * header->e_shentsize;
     /* It stays open, since the loader knows a library by its path. */
-    int file = memfd_create("image", MFD_CLOEXEC);
+    /* The wheel is tested on glibc 2.17, which has no wrapper for this call. */
+    int file = syscall(SYS_memfd_create, "image", MFD_CLOEXEC);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
     return write(file, image, size) == size ? dlopen(path, RTLD_NOW) : NULL;
