@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::Path;
 use std::process::Command;
 
 use flate2::read::GzDecoder;
@@ -10,15 +9,20 @@ use serde_json::Value;
 
 const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 
-fn diagnose(recording: &Path) -> Value {
+fn report(name: &str, format: &str) -> String {
+    let recording = format!("{TESTS}/recordings/{name}.json.gz");
     let files = GzDecoder::new(File::open(recording).unwrap());
     let files: BTreeMap<String, String> =
         serde_json::from_reader(std::io::BufReader::new(files)).unwrap();
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     let mut command = Command::new(env!("CARGO_BIN_EXE_gpudiag"));
-    let output = command.args(["report", "--format", "json"]).arg(folder.path()).output().unwrap();
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{recording:?}: {output:?}"))
+    let output = command.args(["report", "--format", format]).arg(folder.path()).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn diagnose(name: &str) -> Value {
+    serde_json::from_str(&report(name, "json")).expect(name)
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -85,7 +89,7 @@ fn every_case_has_a_recording_and_is_diagnosed_from_it() {
     let truths = fs::read_to_string(format!("{TESTS}/gpu/faults/cases.toml")).unwrap();
     let truths: BTreeMap<String, Value> = toml::from_str(&truths).unwrap();
     let wrong = truths.iter().filter_map(|(name, truth)| {
-        let report = diagnose(Path::new(&format!("{TESTS}/recordings/{name}.json.gz")));
+        let report = diagnose(name);
         check(&report, truth).err().map(|what| format!("{name}: {what}: {}", report["summary"]))
     });
     assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
@@ -93,10 +97,18 @@ fn every_case_has_a_recording_and_is_diagnosed_from_it() {
 
 #[test]
 fn a_fault_that_cuda_gdb_caught_is_a_fault_though_cuda_gdb_succeeds() {
-    let report = diagnose(Path::new(&format!("{TESTS}/recordings/under_cuda_gdb.json.gz")));
+    let report = diagnose("under_cuda_gdb");
     assert_eq!(report["fault"]["error"], "cudaErrorIllegalAddress", "{report}");
     // The breadcrumbs went on to a later kernel, `warm`.
     assert!(!report["fault"].to_string().contains("warm"), "{report}");
     assert_eq!(report["findings"][0]["cause"], "null-pointer", "{report}");
     assert!(report["unseen"].to_string().contains("cuda-gdb"), "{report}");
+}
+
+#[test]
+fn the_readme_and_the_example_show_what_gpudiag_says() {
+    let file = |name| fs::read_to_string(format!("{TESTS}/../{name}")).unwrap();
+    let text = report("embedding_index", "text");
+    assert!(file("README.md").contains(&text), "the README should show:\n{text}");
+    assert_eq!(file("reports/examples/run.json"), report("embedding_index", "json"));
 }

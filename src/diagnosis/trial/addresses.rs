@@ -8,6 +8,8 @@ use crate::evidence::run::work::Work;
 use crate::render::words::{bytes, count};
 use crate::report::{Blame, Cause, Finding, Grade};
 
+/// The driver's code for a stray address that lands in the window of shared or local memory.
+const WRONG_SPACE: u32 = 717;
 const WRAP: u64 = 1 << 31;
 /// An index is out of line if it is this many times every other.
 const FAR: u64 = 64;
@@ -31,7 +33,8 @@ struct Launched<'a> {
 }
 
 pub fn check(case: &Case<'_>, look: &Look) -> Option<(Finding, Option<BadInput>)> {
-    let work = case.only().filter(|_| case.code() == Some(ILLEGAL_ADDRESS))?.inner();
+    let work =
+        case.only().filter(|_| matches!(case.code(), Some(ILLEGAL_ADDRESS | WRONG_SPACE)))?.inner();
     let ledger = &case.view.process.ledger;
     let buffers = parameters::pointers(case.view, work).into_iter().filter_map(|pointer| {
         let region =

@@ -5,6 +5,8 @@ mod indices;
 pub mod op;
 pub mod race;
 pub mod same;
+#[cfg(test)]
+mod tests;
 pub mod writer;
 
 use std::ops::Range;

@@ -63,7 +63,7 @@ pub fn find(case: &Case<'_>, look: &Look, input: Option<&BadInput>) -> Option<Wr
     let victim = case.only()?.work;
     let scene = Scene { case, look, changes: &case.view.process.trial.as_ref()?.changes };
     let Some(input) = input else {
-        return scene.stray_into(victim, "an input").map(Writer::Stray);
+        return scene.stray_into(victim, "the victim's input").map(Writer::Stray);
     };
     let mut changes = scene.changes_before(victim);
     let change = changes.find(|change| overlap(&(change.start..change.end), &input.addresses))?;
@@ -79,7 +79,7 @@ pub fn find(case: &Case<'_>, look: &Look, input: Option<&BadInput>) -> Option<Wr
         return Some(Writer::Stray(finding));
     }
     let (name, place) = (case.view.name(&change.work), case.view.place(&change.work.call));
-    if let Some(finding) = scene.stray_into(&change.work, &format!("an input of {name}")) {
+    if let Some(finding) = scene.stray_into(&change.work, &format!("the input of {name}")) {
         let passed_on = format!("{name} at {place} then wrote the bad value into {}", input.name);
         return Some(Writer::Stray(finding.because([passed_on])));
     }

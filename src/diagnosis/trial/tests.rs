@@ -1,0 +1,67 @@
+//! Trials that were recorded on a real GPU.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+
+use super::writer::Writer;
+use super::*;
+use crate::report::{Cause, Grade};
+
+fn recorded(name: &str) -> (tempfile::TempDir, Run) {
+    let path = format!("{}/tests/recordings/trials/{name}.json.gz", env!("CARGO_MANIFEST_DIR"));
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(File::open(path).unwrap()));
+    let files: BTreeMap<String, String> = serde_json::from_str(&text.unwrap()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let run = Run::open(folder.path()).unwrap();
+    (folder, run)
+}
+
+fn watched(name: &str) -> (Finding, Option<Writer>) {
+    let (folder, run) = recorded(name);
+    let read = |case: &Case<'_>| {
+        let look = Look::read(folder.path(), case);
+        let (finding, input) = look.explain(case).unwrap();
+        (finding, writer::find(case, &look, input.as_ref()))
+    };
+    with_case(&run, read).unwrap()
+}
+
+fn source(finding: &Finding) -> &str {
+    finding
+        .culprit
+        .as_ref()
+        .and_then(|culprit| culprit.location.as_ref()?.source.as_deref())
+        .unwrap()
+}
+
+#[test]
+fn a_dumps_address_shows_a_32_bit_wrap() {
+    let (finding, _) = watched("triton_overflow");
+    assert_eq!((finding.cause, finding.grade), (Cause::IntegerOverflow, Grade::Inferred));
+    assert!(finding.evidence[0].contains("2-byte elements"), "{finding:?}");
+}
+
+#[test]
+fn a_bad_index_in_the_data_is_no_stray_write() {
+    let (finding, writer) = watched("embedding_index");
+    assert!(finding.summary.ends_with("index 5003 at [11, 90]; the table has 5000 rows"));
+    assert!(
+        matches!(writer, Some(Writer::Ordinary { fact, .. }) if fact.contains("program.py:23"))
+    );
+}
+
+#[test]
+fn a_write_into_the_next_tensor_of_the_pool_is_stray() {
+    let (_, Some(Writer::Stray(finding))) = watched("silent_corruptor") else {
+        panic!("no stray write")
+    };
+    assert_eq!(finding.grade, Grade::Inferred);
+    assert!(source(&finding).starts_with("fill_padded["), "{finding:?}");
+}
+
+#[test]
+fn a_sync_point_shows_which_two_ops_race() {
+    let finding = race::explain(&recorded("stream_race").1, &[], String::new());
+    assert_eq!((finding.grade, source(&finding)), (Grade::Inferred, "indices.copy_(source)"));
+}
