@@ -206,8 +206,18 @@ impl NativeStacks {
 fn full_path(path: &CStr) -> String {
     let path = path.to_string_lossy();
     let full = match path.is_empty() {
-        true => std::env::current_exe(),
+        true => program(),
         false => std::path::absolute(&*path),
     };
     full.map_or_else(|_| path.to_string(), |full| full.to_string_lossy().into_owned())
+}
+
+/// Started as `ld.so PROGRAM`, the process's file is the loader, which then drops its own arguments.
+fn program() -> std::io::Result<std::path::PathBuf> {
+    let file = std::env::current_exe()?;
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    match std::env::args_os().next().filter(|_| name.starts_with("ld-") && name.contains(".so")) {
+        Some(first) => std::path::absolute(first),
+        None => Ok(file),
+    }
 }

@@ -43,3 +43,10 @@ fn a_stripped_program_gives_an_offset_and_advice() {
     run.assert_is("/fault/location/offset", whole.at("/fault/location/offset").clone());
     run.assert_says("/unseen", "-g");
 }
+
+#[test]
+fn a_program_that_the_loader_is_told_to_start_keeps_its_lines() {
+    let driver = Driver::current();
+    let program = build(&driver, "DOOMED(NULL); // culprit\nreturn finish();", &[]);
+    driver.run(&[], "/lib64/ld-linux-x86-64.so.2", &[program.to_str().unwrap()]).assert_exact();
+}
