@@ -29,6 +29,8 @@ mod redact;
 mod render;
 #[cfg(feature = "cli")]
 mod report;
+#[cfg(feature = "cli")]
+mod words;
 
 #[cfg(all(has_probe, feature = "probe", not(feature = "cli")))]
 #[path = "../probes/preload/mod.rs"]

@@ -10,7 +10,7 @@ use super::run::warn;
 use crate::capture::replay::{self, format};
 use crate::diagnosis::names;
 use crate::render::printable;
-use crate::render::words::bytes;
+use crate::words::bytes;
 
 #[derive(clap::Args)]
 pub struct Args {

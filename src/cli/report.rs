@@ -13,8 +13,8 @@ use crate::diagnosis::cluster::{self, Part};
 use crate::evidence::run::manifest::Manifest;
 use crate::evidence::run::{self, Run, find};
 use crate::render::Format;
-use crate::render::words::counted;
 use crate::report::Outcome;
+use crate::words::counted;
 
 /// Each holds one run in memory at a time.
 const MOST_THREADS: usize = 8;

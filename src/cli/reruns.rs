@@ -11,7 +11,7 @@ use super::time::time;
 use crate::evidence::run::{self, Run};
 use crate::experiment::{Hooks, Lab, Limits, Original, Subject};
 use crate::redact::Redactor;
-use crate::render::words::{counted, duration, shell_line};
+use crate::words::{counted, duration, shell_line};
 
 #[derive(clap::Args)]
 #[group(skip)]

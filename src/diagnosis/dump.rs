@@ -3,8 +3,8 @@
 use super::{names, own_code::OwnCode};
 use crate::{
     evidence::dump::{self, Direction, Dump, Kind},
-    render::words,
     report::{Blame, Cause, Certainty, Fault, Finding, Frame, Grade, Outcome, Report, Site},
+    words,
 };
 
 /// Linux maps neither a program nor GPU memory below this, so an address under it is a null

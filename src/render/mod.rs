@@ -10,7 +10,6 @@ mod redacted;
 pub mod reproducer;
 mod text;
 pub mod trials;
-pub mod words;
 
 use serde::Serialize;
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::folder::Folder;
 use crate::evidence::dump::{self, Dump};
-use crate::render::words;
+use crate::words;
 
 /// A full GPU gives up to 190 MB.
 const ROOM_NEEDED: u64 = 400 << 20;

@@ -6,7 +6,7 @@ pub mod incident;
 mod locate;
 pub mod parameters;
 mod remarks;
-mod rules;
+pub mod rules;
 pub mod running;
 mod tensors;
 mod tie;
@@ -17,8 +17,8 @@ use incident::{Case, What};
 use super::own_code::OwnCode;
 use crate::evidence::log;
 use crate::evidence::run::Run;
-use crate::render::words::counted;
 use crate::report::{Certainty, Fault, Finding, Grade, Outcome, Report};
+use crate::words::counted;
 
 pub fn diagnose(run: &Run) -> Report {
     super::cluster::merge(&[super::cluster::Part::of(run, "")])

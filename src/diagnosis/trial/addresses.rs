@@ -3,14 +3,14 @@
 use super::{BadInput, Look};
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::parameters::{self, Parameter};
+use crate::diagnosis::run::rules::integer_overflow;
 use crate::diagnosis::run::running::ILLEGAL_ADDRESS;
 use crate::evidence::run::work::Work;
-use crate::render::words::{bytes, count};
 use crate::report::{Blame, Cause, Finding, Grade};
+use crate::words::{bytes, count};
 
 /// The driver's code for a stray address that lands in the window of shared or local memory.
 const WRONG_SPACE: u32 = 717;
-const WRAP: u64 = 1 << 31;
 /// An index is out of line if it is this many times every other.
 const FAR: u64 = 64;
 const FEWEST_INDICES: usize = 16;
@@ -35,116 +35,47 @@ struct Launched<'a> {
 pub fn check(case: &Case<'_>, look: &Look) -> Option<(Finding, Option<BadInput>)> {
     let work =
         case.only().filter(|_| matches!(case.code(), Some(ILLEGAL_ADDRESS | WRONG_SPACE)))?.inner();
-    let ledger = &case.view.process.ledger;
+    // Mapped memory comes in pieces, and a tensor can span many.
+    let extent = |address| {
+        let region = case.view.process.ledger.live_at(address, work.call.tick)?;
+        let tensors = look.op.iter().flat_map(|op| op.tensors());
+        let tensor = tensors
+            .map(|(_, tensor)| tensor.storage.range())
+            .find(|range| range.contains(&address));
+        Some(tensor.unwrap_or(region.address..region.address.saturating_add(region.size)))
+    };
+    if let Some(wrap) = integer_overflow::in_offset(case, work, &extent) {
+        return Some((confirmed(wrap), None));
+    }
     let buffers = parameters::pointers(case.view, work).into_iter().filter_map(|pointer| {
-        let region =
-            ledger.region_at(pointer.address, u64::MAX).filter(|region| region.freed.is_none())?;
-        // Mapped memory comes in pieces, and a tensor can span many.
-        let tensor =
-            look.op.iter().flat_map(|op| op.tensors()).map(|(_, tensor)| tensor.storage.range());
-        let end = tensor.into_iter().find(|range| range.contains(&pointer.address));
-        let end = end.map_or(region.address.saturating_add(region.size), |range| range.end);
-        Some(Buffer { name: pointer.name, address: pointer.address, room: end - pointer.address })
+        let room = extent(pointer.address)?.end - pointer.address;
+        Some(Buffer { name: pointer.name, address: pointer.address, room })
     });
     let buffers: Vec<Buffer> = buffers.collect();
     let room = buffers.iter().map(|buffer| buffer.room).max()?;
     let launched = Launched { case, work, name: case.view.name(work), buffers, room };
-    let found = [
-        launched.wrapped().map(|finding| (finding, None)),
-        launched.wild_number().map(|finding| (finding, None)),
-        launched.wild_index(look).map(|(finding, input)| (finding, Some(input))),
-    ];
-    found.into_iter().flatten().min_by_key(|(finding, _)| finding.grade)
+    let number = launched.wild_number().map(|finding| (finding, None));
+    number.or_else(|| launched.wild_index(look).map(|(finding, input)| (finding, Some(input))))
+}
+
+/// One run only suspects a wrap at the first launch to pass 2^31, as the timing may be chance.
+fn confirmed(wrap: Finding) -> Finding {
+    if wrap.grade != Grade::Suspected {
+        return wrap;
+    }
+    let summary = wrap.summary.replace("may have passed", "passed");
+    let again = "it failed there again in a rerun, alone on the GPU".to_owned();
+    let next = integer_overflow::WIDEN.into();
+    Finding { grade: Grade::Inferred, summary, next, ..wrap }
+        .because([again])
+        .blaming(Blame::Program)
 }
 
 impl Launched<'_> {
-    fn finding(
-        &self,
-        cause: Cause,
-        is_firm: bool,
-        what: &str,
-        next: &str,
-        evidence: String,
-    ) -> Finding {
-        let (grade, verb) =
-            if is_firm { (Grade::Inferred, "went") } else { (Grade::Suspected, "may have gone") };
-        let finding = Finding::new(
-            cause,
-            grade,
-            format!("{} {verb} outside its buffers {what}", self.name),
-            next,
-        );
-        Finding { blame: is_firm.then_some(Blame::Program), ..finding.because([evidence]) }
-    }
-
-    /// An offset that was computed in 32 bits and passed 2^31.
-    fn wrapped(&self) -> Option<Finding> {
-        let threads = self.case.dumped().into_iter().flat_map(|fault| &fault.threads);
-        let addresses: Vec<u64> = threads.filter_map(|thread| thread.address).collect();
-        let (is_firm, evidence) = match addresses.is_empty() {
-            false => (true, addresses.iter().find_map(|&address| self.wrapped_address(address))?),
-            true => self.wrapped_size()?,
-        };
-        let next = "compute the offset in 64 bits: cast the block index before multiplying, as in `tl.program_id(0).to(tl.int64)` or `(size_t)blockIdx.x`";
-        Some(self.finding(
-            Cause::IntegerOverflow,
-            is_firm,
-            "because a 32-bit offset wrapped",
-            next,
-            evidence,
-        ))
-    }
-
-    fn wrapped_address(&self, address: u64) -> Option<String> {
-        self.buffers.iter().find_map(|buffer| {
-            let below = buffer.address.checked_sub(address)?;
-            let meant = |element: u64| (2 * WRAP * element).checked_sub(below);
-            let fits = |&element: &u64| meant(element).is_some_and(|at| (WRAP * element..buffer.room).contains(&at));
-            let element = [1, 2, 4, 8, 16].into_iter().find(fits)?;
-            Some(format!(
-                "the bad address lies {} below {}. That is where offset {} lands as a signed 32-bit number of {element}-byte elements, and that offset is inside the buffer of {}",
-                bytes(below),
-                buffer.name,
-                count(meant(element)? / element),
-                bytes(buffer.room)
-            ))
-        })
-    }
-
-    /// With no address, the launch's own sizes can show that it was the first to pass 2^31.
-    fn wrapped_size(&self) -> Option<(bool, String)> {
-        let reach = |work: &Work| {
-            let launch = work.kernel()?;
-            let product = |sizes: [u32; 3]| {
-                sizes.iter().fold(1u64, |all, &size| all.saturating_mul(size.into()))
-            };
-            let (blocks, threads) = (product(launch.grid), product(launch.block));
-            let numbers =
-                parameters::of(self.case.view, work).into_iter().filter(|number| number.size == 4);
-            let steps = numbers.filter_map(|number| Some((number.name(), number.value?)));
-            let steps = steps.chain([("the threads of a block".to_owned(), threads)]);
-            let spans = steps.map(|(name, step)| (blocks.saturating_mul(step), blocks, name, step));
-            Some(spans.collect::<Vec<_>>())
-        };
-        let passes = |span: u64| span > WRAP && span <= self.room;
-        let (at, (span, blocks, name, step)) =
-            reach(self.work)?.into_iter().enumerate().find(|(_, spans)| passes(spans.0))?;
-        let before = parameters::last_good(self.case.view, self.work)
-            .and_then(|good| Some(reach(good)?.get(at)?.0));
-        if before.is_some_and(|before| before > WRAP) {
-            return None;
-        }
-        let last = before
-            .map(|before| format!("; the last launch that finished reached {}", count(before)));
-        let evidence = format!(
-            "{} blocks times {name}, {}, is {}: inside its buffer of {}, but past 2^31{}",
-            count(blocks),
-            count(step),
-            count(span),
-            bytes(self.room),
-            last.unwrap_or_default()
-        );
-        Some((before.is_some(), evidence))
+    fn finding(&self, how: &str, next: &str, evidence: String) -> Finding {
+        let summary = format!("{} went outside its buffers {how}", self.name);
+        let finding = Finding::new(Cause::OutOfBounds, Grade::Inferred, summary, next);
+        finding.because([evidence]).blaming(Blame::Program)
     }
 
     /// A number among the parameters that is larger than any buffer, and was not when it last worked.
@@ -153,7 +84,7 @@ impl Launched<'_> {
         let before = parameters::of(view, parameters::last_good(view, self.work)?);
         let (now, then, name) =
             parameters::of(view, self.work).iter().zip(&before).find_map(|(now, then)| {
-                let (value, earlier) = (integer(now)?, integer(then)?);
+                let (value, earlier) = (now.integer()?, then.integer()?);
                 // Without a type, zero and a large number could be a null pointer and a good one, or floats.
                 let is_number = now.declared.is_some() || earlier != 0;
                 let jumped = value.unsigned_abs()
@@ -167,13 +98,7 @@ impl Launched<'_> {
         );
         let next =
             format!("find out why the caller passed {now}, and check it against the buffer's size");
-        Some(self.finding(
-            Cause::OutOfBounds,
-            true,
-            &format!("when {name} became {now}"),
-            &next,
-            evidence,
-        ))
+        Some(self.finding(&format!("when {name} became {now}"), &next, evidence))
     }
 
     /// A buffer of small whole numbers, a few of which are far larger than the rest.
@@ -182,7 +107,7 @@ impl Launched<'_> {
         let numbers = parameters::of(self.case.view, self.work);
         let widths = numbers
             .iter()
-            .filter_map(integer)
+            .filter_map(Parameter::integer)
             .map(i64::unsigned_abs)
             .filter(|&width| width <= self.room);
         let row = widths.max().unwrap_or(1).max(1);
@@ -199,18 +124,11 @@ impl Launched<'_> {
                 count(stray.others)
             );
             let next = "fix the code that makes that index, and check it in the kernel";
-            let finding = self.finding(Cause::OutOfBounds, true, &format!("by following index {}", stray.value), next, evidence);
+            let finding = self.finding(&format!("by following index {}", stray.value), next, evidence);
             let start = buffer.address + (stray.at * size) as u64;
             Some((finding, BadInput { name: buffer.name.clone(), addresses: start..start + size as u64 }))
         })
     }
-}
-
-fn integer(parameter: &Parameter) -> Option<i64> {
-    let declared = parameter.declared.as_deref().unwrap_or("int");
-    let unused = 64 - 8 * parameter.size.clamp(1, 8) as u32;
-    let is_integer = ["int", "long", "short"].iter().any(|word| declared.ends_with(word));
-    is_integer.then_some((parameter.value? << unused) as i64 >> unused)
 }
 
 #[derive(Debug, PartialEq)]

@@ -39,7 +39,7 @@ fn source(finding: &Finding) -> &str {
 fn a_dumps_address_shows_a_32_bit_wrap() {
     let (finding, _) = watched("triton_overflow");
     assert_eq!((finding.cause, finding.grade), (Cause::IntegerOverflow, Grade::Inferred));
-    assert!(finding.evidence[0].contains("2-byte elements"), "{finding:?}");
+    assert!(finding.evidence[0].contains("elements of 2 bytes"), "{finding:?}");
 }
 
 #[test]
@@ -62,6 +62,17 @@ fn a_write_into_the_next_tensor_of_the_pool_is_stray() {
 
 #[test]
 fn a_sync_point_shows_which_two_ops_race() {
-    let finding = race::explain(&recorded("stream_race").1, &[], String::new());
+    let (_folder, run) = recorded("stream_race");
+    let [(point, words)] = &race::overlaps(&run)[..] else { panic!("not one sync point") };
+    assert!(words.ends_with("program.py:19"), "{words}");
+    let finding = race::explain(&run, &[*point], String::new());
     assert_eq!((finding.grade, source(&finding)), (Grade::Inferred, "indices.copy_(source)"));
+}
+
+/// The padding of the next kernel's parameters happens to hold the buffer's address too.
+#[test]
+fn with_no_sync_point_to_go_by_neither_of_two_pairs_is_blamed() {
+    let finding = race::explain(&recorded("stream_race").1, &[], String::new());
+    assert!(finding.culprit.is_none(), "{finding:?}");
+    assert!(finding.summary.contains("one of 2 pairs"), "{finding:?}");
 }

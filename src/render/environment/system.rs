@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Row, Section, facts, joined};
 use crate::evidence::environment::{Environment, Package, System};
-use crate::render::words::bytes;
+use crate::words::bytes;
 
 pub fn sections(environment: &Environment) -> Vec<Section> {
     let mut rows = machine(&environment.system);

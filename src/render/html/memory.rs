@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::diagnosis::run::view::View;
 use crate::evidence::run::ledger::{Holder, Timeline};
-use crate::render::{Redact, words};
+use crate::render::Redact;
+use crate::words;
 
 /// The side of the square that a chart is drawn in. The page stretches it.
 const SIDE: f64 = 1000.0;

@@ -15,12 +15,13 @@ use minijinja::value::Serde;
 use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value};
 use serde::Serialize;
 
-use super::{Redact, printable, words};
+use super::{Redact, printable};
 use crate::diagnosis::own_code::OwnCode;
 use crate::diagnosis::run::view::View;
 use crate::evidence::run::Run;
 use crate::evidence::run::process::Process;
 use crate::report::{Rank, Report};
+use crate::words;
 
 const PROCESSES_SHOWN: usize = 8;
 

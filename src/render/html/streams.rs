@@ -9,8 +9,9 @@ use crate::diagnosis::run::view::{View, subject};
 use crate::evidence::calls::StreamKind;
 use crate::evidence::run::process::Process;
 use crate::evidence::run::work::{Stream, Work};
-use crate::render::{Redact, words};
+use crate::render::Redact;
 use crate::report::{Certainty, Fault, Site};
+use crate::words;
 
 const LANES_SHOWN: usize = 24;
 /// A recording holds fewer for one stream, so this bounds only a damaged one.

@@ -1,13 +1,16 @@
 //! An offset or a size did not fit in its integer.
 
+use std::ops::Range;
+
 use super::out_of_memory::shortage;
 use crate::diagnosis::run::incident::Case;
 use crate::diagnosis::run::running::ILLEGAL_ADDRESS;
 use crate::diagnosis::run::{advice, calls, parameters, tensors};
 use crate::evidence::run::work::Work;
-use crate::render::words::{bytes, count};
 use crate::report::{Blame, Cause, Finding, Grade};
+use crate::words::{bytes, count};
 
+pub const WIDEN: &str = "compute the offset in 64 bits (size_t, or .to(tl.int64) in Triton), or split the input below 2^31 elements";
 const LIMIT: u64 = 1 << 31;
 const ELEMENT_SIZES: [u64; 5] = [1, 2, 4, 8, 16];
 
@@ -15,41 +18,52 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     let Some(only) = case.only().filter(|_| case.code() == Some(ILLEGAL_ADDRESS)) else {
         return in_size(case);
     };
+    let allocation = |address| {
+        let region = case.view.process.ledger.live_at(address, only.inner().call.tick)?;
+        Some(region.address..region.address.saturating_add(region.size))
+    };
+    in_offset(case, only.inner(), &allocation)
+}
+
+/// Gives the buffer that holds an address.
+type Extents<'a> = &'a dyn Fn(u64) -> Option<Range<u64>>;
+
+pub fn in_offset(case: &Case<'_>, work: &Work, extent: Extents<'_>) -> Option<Finding> {
     match case.dumped().and_then(|fault| fault.address_range()) {
-        Some((address, _)) => wrapped(case, only.inner(), address),
-        None => outgrown(case, only.inner()),
+        Some((address, _)) => wrapped(case, work, address, extent),
+        None => outgrown(case, work, extent),
     }
 }
 
 /// An index that wraps comes out 2^32 elements below where it was meant to be.
-fn wrapped(case: &Case<'_>, work: &Work, address: u64) -> Option<Finding> {
+fn wrapped(case: &Case<'_>, work: &Work, address: u64, extent: Extents<'_>) -> Option<Finding> {
     let view = case.view;
     let (pointer, region, element) =
         parameters::pointers(view, work).into_iter().find_map(|pointer| {
-            let region = view.process.ledger.live_at(pointer.address, work.call.tick)?;
+            let region = extent(pointer.address)?;
             let below =
-                pointer.address.checked_sub(address).filter(|_| !region.contains(address))?;
+                pointer.address.checked_sub(address).filter(|_| !region.contains(&address))?;
             let fits = |element: &u64| {
                 below <= element * LIMIT
-                    && region.contains(address.saturating_add(2 * element * LIMIT))
+                    && region.contains(&address.saturating_add(2 * element * LIMIT))
             };
-            Some((pointer, region, ELEMENT_SIZES.into_iter().find(fits)?))
+            let element = ELEMENT_SIZES.into_iter().find(fits)?;
+            Some((pointer, region, element))
         })?;
     let evidence = format!(
         "the bad address {address:#x} lies {} before {}; 2^32 elements of {} further on, it would be inside that buffer of {}",
         bytes(pointer.address - address),
         pointer.name,
         bytes(element),
-        bytes(region.size)
+        bytes(region.end - region.start)
     );
     let summary = format!("an offset in {} passed 2^31 and wrapped around", view.name(work));
-    let next = "compute the offset in 64 bits (size_t, or .to(tl.int64) in Triton), or split the input below 2^31 elements";
-    let finding = Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, next);
+    let finding = Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, WIDEN);
     Some(Finding { blame: calls::caller(view, &work.call), ..finding.because([evidence]) })
 }
 
 /// The first launch from its line whose reach passes 2^31, in a buffer that is large enough.
-fn outgrown(case: &Case<'_>, work: &Work) -> Option<Finding> {
+fn outgrown(case: &Case<'_>, work: &Work, extent: Extents<'_>) -> Option<Finding> {
     let view = case.view;
     let reach = |work: &Work| {
         let launch = work.kernel()?;
@@ -65,14 +79,13 @@ fn outgrown(case: &Case<'_>, work: &Work) -> Option<Finding> {
     let (then, now) =
         before.into_iter().zip(reach(work)?).find(|&(then, now)| then <= LIMIT && now > LIMIT)?;
     let pointers = parameters::pointers(view, work).into_iter();
-    let mut buffers =
-        pointers.filter_map(|pointer| view.process.ledger.live_at(pointer.address, work.call.tick));
-    let region = buffers.find(|region| region.size >= now)?;
+    let mut buffers = pointers.filter_map(|pointer| extent(pointer.address));
+    let region = buffers.find(|region| region.end - region.start >= now)?;
     let evidence = format!(
         "its blocks times its stride went from {} to {}, and it was given a buffer of {}",
         count(then),
         count(now),
-        bytes(region.size)
+        bytes(region.end - region.start)
     );
     let summary =
         format!("an offset in {} may have passed 2^31 and wrapped around", view.name(work));

@@ -8,7 +8,7 @@ mod fork_after_init;
 mod graph_capture;
 mod hang;
 mod host_pointer;
-mod integer_overflow;
+pub mod integer_overflow;
 mod invalid_launch;
 mod memory_leak;
 mod misaligned_access;
