@@ -40,6 +40,7 @@ impl Scratch {
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.driver.command(program);
         command.current_dir(self.folder.path()).env("G", GPUDIAG).stdin(Stdio::null());
+        heed_signals(&mut command);
         command
     }
 
@@ -79,6 +80,20 @@ impl Scratch {
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {
         fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().path()).collect()
     }
+}
+
+/// Under `nohup` or a script's `&` the tests ignore some signals, and a child would inherit that.
+#[allow(unsafe_code)]
+fn heed_signals(command: &mut Command) {
+    let reset = || {
+        for signal in 1..=64 {
+            // SAFETY: no handler is installed. A signal that cannot be changed only gives an error.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: the hook calls only `signal`, which is safe between fork and exec.
+    unsafe { command.pre_exec(reset) };
 }
 
 #[derive(Debug)]
