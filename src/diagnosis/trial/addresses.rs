@@ -42,10 +42,10 @@ pub fn check(case: &Case<'_>, look: &Look) -> Option<(Finding, Option<BadInput>)
         let tensor = tensors
             .map(|(_, tensor)| tensor.storage.range())
             .find(|range| range.contains(&address));
-        Some(tensor.unwrap_or(region.address..region.address.saturating_add(region.size)))
+        Some(tensor.unwrap_or(region.range()))
     };
     if let Some(wrap) = integer_overflow::in_offset(case, work, &extent) {
-        return Some((confirmed(wrap), None));
+        return Some((confirmed(case, work, wrap), None));
     }
     let buffers = parameters::pointers(case.view, work).into_iter().filter_map(|pointer| {
         let room = extent(pointer.address)?.end - pointer.address;
@@ -59,14 +59,13 @@ pub fn check(case: &Case<'_>, look: &Look) -> Option<(Finding, Option<BadInput>)
 }
 
 /// One run only suspects a wrap at the first launch to pass 2^31, as the timing may be chance.
-fn confirmed(wrap: Finding) -> Finding {
+fn confirmed(case: &Case<'_>, work: &Work, wrap: Finding) -> Finding {
     if wrap.grade != Grade::Suspected {
         return wrap;
     }
-    let summary = wrap.summary.replace("may have passed", "passed");
     let again = "it failed there again in a rerun, alone on the GPU".to_owned();
-    let next = integer_overflow::WIDEN.into();
-    Finding { grade: Grade::Inferred, summary, next, ..wrap }
+    integer_overflow::firm(case, work)
+        .because(wrap.evidence)
         .because([again])
         .blaming(Blame::Program)
 }

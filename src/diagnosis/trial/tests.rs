@@ -43,6 +43,21 @@ fn a_dumps_address_shows_a_32_bit_wrap() {
 }
 
 #[test]
+fn with_no_address_a_second_failure_at_the_same_size_shows_the_wrap() {
+    let (folder, mut run) = recorded("triton_overflow");
+    let faults = &mut run.processes[0].dump.as_mut().unwrap().faults;
+    faults.iter_mut().flat_map(|fault| &mut fault.threads).for_each(|thread| thread.address = None);
+    let read = |case: &Case<'_>| Look::read(folder.path(), case).explain(case).unwrap().0;
+    let finding = with_case(&run, read).unwrap();
+    assert_eq!((finding.cause, finding.grade), (Cause::IntegerOverflow, Grade::Inferred));
+    assert!(finding.summary.ends_with("passed 2^31 and wrapped around"), "{finding:?}");
+    assert!(!finding.summary.contains("may have"), "{finding:?}");
+    let [sizes, again] = &finding.evidence[..] else { panic!("{finding:?}") };
+    assert!(sizes.contains("blocks times its stride") && again.contains("again"), "{finding:?}");
+    assert_eq!(finding.blame, Some(crate::report::Blame::Program));
+}
+
+#[test]
 fn a_bad_index_in_the_data_is_no_stray_write() {
     let (finding, writer) = watched("embedding_index");
     assert!(finding.summary.ends_with("index 5003 at [11, 90]; the table has 5000 rows"));

@@ -155,8 +155,7 @@ impl<'a> Scene<'a> {
 
     fn buffer(&self, address: u64, storage: Option<&'a Storage>, tick: u64) -> Option<Buffer<'a>> {
         let region = self.case.view.process.ledger.region_at(address, tick)?;
-        let whole = region.address..region.address.saturating_add(region.size);
-        Some(Buffer { range: storage.map_or(whole, Storage::range), storage })
+        Some(Buffer { range: storage.map_or(region.range(), Storage::range), storage })
     }
 
     /// A finding, if the work was given no way into the buffer that it changed.

@@ -1,5 +1,7 @@
 //! Who allocated which memory, and who freed it.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::process::Call;
@@ -61,6 +63,10 @@ pub struct Timeline {
 }
 
 impl Region {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         address.checked_sub(self.address).is_some_and(|offset| offset < self.size)
     }

@@ -10,7 +10,6 @@ use crate::evidence::run::work::Work;
 use crate::report::{Blame, Cause, Finding, Grade};
 use crate::words::{bytes, count};
 
-pub const WIDEN: &str = "compute the offset in 64 bits (size_t, or .to(tl.int64) in Triton), or split the input below 2^31 elements";
 const LIMIT: u64 = 1 << 31;
 const ELEMENT_SIZES: [u64; 5] = [1, 2, 4, 8, 16];
 
@@ -20,7 +19,7 @@ pub fn check(case: &Case<'_>) -> Option<Finding> {
     };
     let allocation = |address| {
         let region = case.view.process.ledger.live_at(address, only.inner().call.tick)?;
-        Some(region.address..region.address.saturating_add(region.size))
+        Some(region.range())
     };
     in_offset(case, only.inner(), &allocation)
 }
@@ -57,9 +56,14 @@ fn wrapped(case: &Case<'_>, work: &Work, address: u64, extent: Extents<'_>) -> O
         bytes(element),
         bytes(region.end - region.start)
     );
-    let summary = format!("an offset in {} passed 2^31 and wrapped around", view.name(work));
-    let finding = Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, WIDEN);
-    Some(Finding { blame: calls::caller(view, &work.call), ..finding.because([evidence]) })
+    Some(Finding { blame: calls::caller(view, &work.call), ..firm(case, work).because([evidence]) })
+}
+
+/// The claim that an offset did wrap, still without its evidence.
+pub fn firm(case: &Case<'_>, work: &Work) -> Finding {
+    let summary = format!("an offset in {} passed 2^31 and wrapped around", case.view.name(work));
+    let next = "compute the offset in 64 bits (size_t, or .to(tl.int64) in Triton), or split the input below 2^31 elements";
+    Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, next)
 }
 
 /// The first launch from its line whose reach passes 2^31, in a buffer that is large enough.

@@ -37,7 +37,7 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
     let (pointer, region) = buffers
         .filter(|(_, region)| region.freed.is_none())
         .min_by_key(|(pointer, _)| pointer.address.abs_diff(address))?;
-    let distance = match address.checked_sub(region.address.saturating_add(region.size)) {
+    let distance = match address.checked_sub(region.range().end) {
         Some(beyond) => format!("{} past the end", bytes(beyond)),
         None => format!("{} before the start", bytes(region.address.saturating_sub(address))),
     };
