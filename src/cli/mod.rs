@@ -28,6 +28,7 @@ use clap::{Parser, Subcommand};
 
 #[cfg(has_probe)]
 use crate::capture::supervise::keeper;
+use crate::render::Style;
 
 /// The exit status of a command that could not try.
 const COULD_NOT_TRY: u8 = 2;
@@ -120,9 +121,19 @@ pub fn main() -> ExitCode {
 
 /// Prints help or a usage error. `run` keeps the low statuses for its command.
 fn refuse(error: &clap::Error) -> ExitCode {
-    let _ = error.print();
+    // clap's own rule for colour differs from the reports': under `CI` it colours a dumb terminal.
+    let text = |style: Style| match style.colour {
+        true => error.render().ansi().to_string(),
+        false => error.render().to_string(),
+    };
+    if error.use_stderr() {
+        output::tell(&text(output::stderr_style()));
+    } else if let Err(failure) = output::print(&text(output::stdout_style())) {
+        output::complain(&failure);
+    } else {
+        return ExitCode::SUCCESS;
+    }
     ExitCode::from(match std::env::args_os().nth(1) {
-        _ if !error.use_stderr() => 0,
         Some(command) if command == "run" => RUN_FAILED,
         _ => COULD_NOT_TRY,
     })

@@ -43,9 +43,13 @@ fn colour_is_for_terminals_that_want_it() {
     for args in [&["explain", &log][..], &["demo", "--recorded"], &["env-report"], &["--help"]] {
         let coloured =
             |variables: &[(&str, &str)]| on_terminal(80, args, variables).contains('\x1b');
-        assert!(coloured(&[]) && coloured(&[("NO_COLOR", "")]), "{args:?}");
-        assert!(!coloured(&[("NO_COLOR", "1")]) && !coloured(&[("TERM", "dumb")]), "{args:?}");
-        assert!(!finish(&mut gpudiag(args)).out.contains('\x1b'), "{args:?}");
+        for other in [("CI", "true"), ("CLICOLOR", "0"), ("CLICOLOR_FORCE", "1")] {
+            let with = |variable| coloured(&[other, variable]);
+            assert!(coloured(&[other]) && with(("NO_COLOR", "")), "{args:?} {other:?}");
+            assert!(!with(("NO_COLOR", "1")) && !with(("TERM", "dumb")), "{args:?} {other:?}");
+            let piped = finish(gpudiag(args).envs([other]));
+            assert!(!piped.out.contains('\x1b'), "{args:?} {other:?}");
+        }
     }
     for format in ["json", "markdown", "html"] {
         assert!(!on_terminal(80, &["explain", "--format", format, &log], &[]).contains('\x1b'));
@@ -95,7 +99,9 @@ fn a_closed_pipe_is_silent_and_keeps_the_status() {
 
 #[test]
 fn a_full_disk_is_an_error() {
-    let full = OpenOptions::new().write(true).open("/dev/full").unwrap();
-    let ended = finish(gpudiag(&["demo", "--recorded"]).stdout(full)).exits(2);
-    assert_holds(&ended.err, &["could not write to standard output"]);
+    for args in [&["demo", "--recorded"][..], &["--help"]] {
+        let full = OpenOptions::new().write(true).open("/dev/full").unwrap();
+        let ended = finish(gpudiag(args).stdout(full)).exits(2);
+        assert_holds(&ended.err, &["could not write to standard output"]);
+    }
 }
