@@ -2,10 +2,12 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::{ControlFlow, Range};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::gate::Gate;
+use crate::wire::maps::mappings;
 use crate::wire::unwind::Tables;
 
 /// Counts the calls of `dlclose` that unloaded something, after which an address may belong to another module.
@@ -169,6 +171,20 @@ pub fn search<T>(mut visit: impl FnMut(&Module<'_>) -> Option<T>) -> Option<T> {
 pub fn locate(address: usize) -> Option<(CString, Range<u64>)> {
     search(|module| Some((module.segment_at(address as u64)?, module.path().to_owned())))
         .map(|(segment, path)| (path, segment))
+}
+
+/// The main program's file, which the loader's list leaves unnamed. Under `ld.so PROGRAM` the
+/// process's own file is the loader.
+pub fn program() -> Option<String> {
+    let start = search(|module| module.segments(libc::PT_LOAD).next())?.start;
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let mapping = mappings(&maps).find(|mapping| (mapping.start..mapping.end).contains(&start));
+    // A program may have moved its code to huge pages, which have no file or a deleted one.
+    match mapping.filter(|mapping| Path::new(mapping.path).is_file()) {
+        Some(mapping) => Some(mapping.path.to_owned()),
+        None => Some(std::env::current_exe().ok()?.to_string_lossy().into_owned()),
+    }
 }
 
 pub fn paths() -> Vec<CString> {

@@ -61,6 +61,7 @@ pub struct NativeStacks {
     frames: Vec<(u16, u64)>,
     /// CPython's evaluation loop. Beyond it the Python stack says more, at far less cost.
     evaluator: Option<u64>,
+    program: String,
     unloads: u64,
     loads: u64,
 }
@@ -68,7 +69,9 @@ pub struct NativeStacks {
 impl NativeStacks {
     pub fn new(evaluator: Option<u64>) -> Self {
         let (sites, modules, frames, walks) = Default::default();
-        Self { sites, modules, frames, walks, walked_frames: 0, evaluator, unloads: 0, loads: 0 }
+        let (walked_frames, unloads, loads) = (0, 0, 0);
+        let program = loader::program().unwrap_or_default();
+        Self { sites, modules, frames, walks, walked_frames, evaluator, program, unloads, loads }
     }
 
     /// `hint` is anything that tends to go with one stack, such as the kernel being launched.
@@ -148,7 +151,7 @@ impl NativeStacks {
             let (place, name) = (key_of((bias, &path)), loader::file_name(&path));
             let index =
                 self.modules.iter().position(|module| module.place == place).unwrap_or_else(|| {
-                    let path = full_path(&path);
+                    let path = full_path(&path, &self.program);
                     // A plugin can be rebuilt and loaded again at the same address.
                     let edition = std::fs::metadata(&path)
                         .ok()
@@ -195,7 +198,8 @@ impl NativeStacks {
     pub fn list_libraries(&mut self, log: &mut Log) {
         let loads = loader::search(|module| Some(module.loads())).unwrap_or(0);
         if std::mem::replace(&mut self.loads, loads) != loads {
-            let paths: Vec<String> = loader::paths().iter().map(|path| full_path(path)).collect();
+            let paths: Vec<String> =
+                loader::paths().iter().map(|path| full_path(path, &self.program)).collect();
             for paths in paths.chunks(128) {
                 log.write(&Event::Libraries { paths: paths.to_vec() });
             }
@@ -203,21 +207,11 @@ impl NativeStacks {
     }
 }
 
-fn full_path(path: &CStr) -> String {
-    let path = path.to_string_lossy();
-    let full = match path.is_empty() {
-        true => program(),
-        false => std::path::absolute(&*path),
-    };
-    full.map_or_else(|_| path.to_string(), |full| full.to_string_lossy().into_owned())
-}
-
-/// Started as `ld.so PROGRAM`, the process's file is the loader, which then drops its own arguments.
-fn program() -> std::io::Result<std::path::PathBuf> {
-    let file = std::env::current_exe()?;
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    match std::env::args_os().next().filter(|_| name.starts_with("ld-") && name.contains(".so")) {
-        Some(first) => std::path::absolute(first),
-        None => Ok(file),
+fn full_path(path: &CStr, program: &str) -> String {
+    if path.is_empty() {
+        return program.to_owned();
     }
+    let path = path.to_string_lossy();
+    std::path::absolute(&*path)
+        .map_or_else(|_| path.to_string(), |full| full.to_string_lossy().into_owned())
 }

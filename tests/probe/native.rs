@@ -1,5 +1,7 @@
 //! Native stacks in optimised and stripped code.
 
+use std::path::Path;
+
 use crate::scene::build;
 use crate::support::{Driver, run::Run};
 
@@ -48,5 +50,12 @@ fn a_stripped_program_gives_an_offset_and_advice() {
 fn a_program_that_the_loader_is_told_to_start_keeps_its_lines() {
     let driver = Driver::current();
     let program = build(&driver, "DOOMED(NULL); // culprit\nreturn finish();", &[]);
-    driver.run(&[], "/lib64/ld-linux-x86-64.so.2", &[program.to_str().unwrap()]).assert_exact();
+    let (loader, folder) = (Path::new("/lib64/ld-linux-x86-64.so.2"), tempfile::tempdir().unwrap());
+    let renamed = folder.path().join("start");
+    std::fs::copy(loader, &renamed).unwrap();
+    for loader in [loader, &renamed] {
+        driver.run(&[], loader, &[program.to_str().unwrap()]).assert_exact();
+        let arguments = ["--argv0", "another-name", program.to_str().unwrap()];
+        driver.run(&[], loader, &arguments).assert_exact();
+    }
 }

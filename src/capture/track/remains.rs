@@ -7,35 +7,11 @@ use super::definitions::{Binary, RawStack};
 use crate::capture::symbols::elf::Unwinder;
 use crate::wire::PROBE_NAME;
 use crate::wire::event::Code;
+use crate::wire::maps::{Mapping, mappings};
 use crate::wire::shared::Crash;
 use crate::wire::unwind::{Registers, Rule};
 
 const DEEPEST: usize = 128;
-
-/// One line of /proc/PID/maps.
-struct Mapping<'a> {
-    start: u64,
-    end: u64,
-    access: &'a str,
-    offset: u64,
-    path: &'a str,
-}
-
-fn mappings(text: &str) -> impl Iterator<Item = Mapping<'_>> {
-    text.lines().filter_map(|line| {
-        let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let mut fields = line.splitn(6, ' ');
-        let (start, end) = fields.next()?.split_once('-')?;
-        let (access, offset) = (fields.next()?, hex(fields.next()?)?);
-        Some(Mapping {
-            start: hex(start)?,
-            end: hex(end)?,
-            access,
-            offset,
-            path: fields.nth(2).unwrap_or("").trim(),
-        })
-    })
-}
 
 /// The private, writable memory of the host, with neighbours joined. A GPU's addresses are either
 /// inaccessible or shared mappings of a device.
