@@ -58,7 +58,8 @@ fn a_fault_is_shown_under_the_failing_cell_with_the_source_that_launched_it() {
 #[ignore = "needs ipykernel"]
 fn the_kernel_lives_on_after_a_failed_call_and_an_interrupt() {
     let scratch = Scratch::new();
-    let sleep = "import time\nprint('interrupt me', flush=True)\ntime.sleep(100)";
+    let sleep =
+        "import time\nprint('interrupt me', flush=True)\nfor _ in range(9999): time.sleep(0.01)";
     let cells =
         outputs(&scratch, &[START, "gpu.alloc(1 << 40)", sleep, "gpu.launch('noop'); 6 * 7"]);
     let shown = cells[1][1]["display_data"].as_str().unwrap_or_else(|| panic!("{cells:#}"));

@@ -8,9 +8,13 @@ import subprocess
 import sys
 import termios
 
+# `read_line` polls because Python holds back the handler of a signal that comes just before a blocking call.
 PRELUDE = """
-import os, signal, sys, termios, time
+import os, select, signal, sys, termios, time
 def say(text): os.write(1, text.encode())
+def read_line():
+    while not select.select([0], [], [], 0.01)[0]: pass
+    return input()
 """
 
 
@@ -67,7 +71,7 @@ def show(*_): say("%dx%d;" % tuple(os.get_terminal_size(1)))
 signal.signal(signal.SIGWINCH, show)
 say(str([os.isatty(stream) for stream in range(3)]))
 show()
-input()
+read_line()
 """)
     terminal.expect(b"[True, True, True]80x24;")
     terminal.resize(50, 132)
@@ -80,7 +84,7 @@ def drawing(terminal):
     terminal.start(r"""
 say("\x1b[31mred\x1b[0m\n")
 os.write(2, b"\r 10%|#  |\r 50%|## |")
-input()
+read_line()
 """)
     terminal.expect(b"50%|## |")
     assert terminal.screen == b"\x1b[31mred\x1b[0m\r\n\r 10%|#  |\r 50%|## |"
@@ -117,7 +121,7 @@ def interrupt(terminal):
 signal.signal(signal.SIGINT, lambda *_: say("interrupt;"))
 signal.signal(signal.SIGUSR1, lambda *_: say("marker;"))
 say("ready;")
-input()
+read_line()
 """)
     terminal.expect(b"ready;")
     terminal.type(b"\x03")
@@ -134,7 +138,7 @@ def suspend(terminal):
 signal.signal(signal.SIGWINCH, lambda *_: say("%d columns;" % os.get_terminal_size(1).columns))
 for turn in range(2):
     say("ready %d;" % turn)
-    say("read %s;" % input())
+    say("read %s;" % read_line())
 """)
     for turn in range(2):
         terminal.expect(b"ready %d;" % turn)
@@ -174,7 +178,7 @@ def refuse(terminal):
     terminal.start("""
 signal.signal(signal.SIGTSTP, lambda *_: say("not now;"))
 say("ready;")
-input()
+read_line()
 """)
     terminal.expect(b"ready;")
     terminal.type(b"\x1a")
