@@ -14,6 +14,8 @@ use crate::wire::event::{Event, Key};
 use crate::wire::unwind::{Registers, Rule};
 
 const DEEPEST: usize = 160;
+/// How many known stacks are tried before one is unwound afresh.
+const FORKS: usize = 6;
 const WALKS_LIMIT: usize = 7000;
 const WALKED_FRAMES_LIMIT: usize = 150_000;
 
@@ -99,12 +101,15 @@ impl NativeStacks {
             // SAFETY: the word lies in this thread's stack, above its stack pointer.
             inside.then(|| unsafe { (address as *const u64).read_unaligned() })
         };
-        let place = mix(mix(start.pc ^ u64::from(in_python), start.sp), hint);
-        if let Some(walk) = self.walks.get(&place)
-            && walk.returns.iter().all(|&(slot, address)| read(slot) == Some(address))
-            && log.holds(walk.key)
-        {
-            return (walk.key, walk.frameworks);
+        let mut place = mix(mix(start.pc ^ u64::from(in_python), start.sp), hint);
+        for _ in 0..FORKS {
+            let Some(walk) = self.walks.get(&place) else { break };
+            match walk.returns.iter().find(|&&(slot, address)| read(slot) != Some(address)) {
+                // Two stacks that start alike are kept apart by the caller at which they differ.
+                Some(&(slot, _)) => place = mix(place, read(slot).unwrap_or(0)),
+                None if log.holds(walk.key) => return (walk.key, walk.frameworks),
+                None => break,
+            }
         }
 
         let mut walk = self.walks.remove(&place).unwrap_or_default();

@@ -35,6 +35,28 @@ fn inlined_functions_keep_their_frames() {
     }
 }
 
+/// The stacks have one depth and one kernel, and differ only in a caller far out.
+#[test]
+fn stacks_that_start_alike_are_told_apart() {
+    let callers: String = (0..12).map(|n| format!("CALLER(caller_{n})\n")).collect();
+    let list: String = (0..12).map(|n| format!("caller_{n}, ")).collect();
+    for doomed in [0, 3, 11] {
+        let text = format!(
+            "__attribute__((noinline)) void inner(int doomed) {{ LAUNCH(gpu.fault, NULL, &(int){{doomed ? 700 : 0}}); }}
+            #define CALLER(name) void name(int doomed) {{ inner(doomed); }}
+            {callers}
+            SCENE {{
+                void (*callers[])(int) = {{{list}}};
+                for (int at = 0; at < 48; at++) callers[at % 12](at == 36 + {doomed});
+                return finish();
+            }}"
+        );
+        let driver = Driver::current();
+        let run = driver.run(&[], build(&driver, &text, &[]), &[]);
+        run.assert_is("/fault/stack/1/function", format!("caller_{doomed}"));
+    }
+}
+
 #[test]
 fn a_stripped_program_gives_an_offset_and_advice() {
     let (run, whole) = (run_built_with(&["-O2", "-s"]), run_built_with(&["-O2"]));
