@@ -92,6 +92,46 @@ fn inputs_that_explain_nothing_leave_the_cause_open() {
     run.assert_says("/findings/0/next", "gpudiag repro");
 }
 
+/// A kernel follows the first two of three stored pointers, until `harm` is done in the seventh step.
+fn with_a_table(before: &str, harm: &str) -> String {
+    format!(
+        r#"BODY(follow, CUdeviceptr *table) {{
+            return fakeIsLive(p->table[0], 4) && fakeIsLive(p->table[1], 4) ? 0 : 700;
+        }}
+        SCENE {{
+            CUfunction follows = KERNEL("follow", follow, 8);
+            CUdeviceptr rows[] = {{alloc(4 << 20), alloc(4 << 20), alloc(4 << 20)}}, table = alloc(24);
+            CHECK(cuMemcpyHtoD_v2(table, rows, 24));
+            {before};
+            for (int step = 0; step < 10; step++) {{
+                if (step == 6) {harm}; // culprit
+                LAUNCH(follows, NULL, &table);
+                if (cuCtxSynchronize()) return 3;
+            }}
+            return 0;
+        }}"#
+    )
+}
+
+#[test]
+fn a_stored_pointer_to_freed_memory_is_traced_to_the_free() {
+    let mut run = first_run(&with_a_table("", "cuMemFree_v2(rows[1])"));
+    run.assert_is("/findings/0/grade", "suspected");
+    run.bisect(&[], 0);
+    run.assert_cause("use-after-free", "inferred");
+    run.assert_says("/findings/0/evidence", "at byte 8");
+    run.assert_on_line("/findings/0/culprit/location", "// culprit");
+    assert_eq!(run.results(), ["bad"]);
+}
+
+#[test]
+fn a_stale_pointer_that_the_kernel_has_outlived_is_not_blamed() {
+    let harm = "cuMemcpyHtoD_v2(table, &(long){1L << 40}, 8)";
+    let mut run = first_run(&with_a_table("cuMemFree_v2(rows[2])", harm));
+    run.bisect(&[], 1);
+    run.assert_is("/findings/0/grade", "suspected");
+}
+
 #[test]
 fn a_number_that_jumped_past_every_buffer_is_named() {
     let mut run = first_run(

@@ -13,6 +13,8 @@ const MOST_FREED: usize = 50_000;
 const MOST_SITES: usize = 20_000;
 const SAVED_HOLDERS: usize = 8;
 const SAVED_REGIONS: usize = 4096;
+/// Saved after a fatal error though no parameter points into them: a table in memory may.
+const LATEST_FREES: usize = 16;
 
 type SiteKey = (Key, Option<u32>);
 
@@ -166,6 +168,12 @@ impl Book {
             .is_some_and(|(_, (region, _))| region.contains(address))
     }
 
+    /// Whether any of a freed region has been allocated again.
+    fn reuses(&self, freed: &Region) -> bool {
+        let last = self.live.range(..freed.range().end).next_back();
+        last.is_some_and(|(_, (region, _))| region.range().end > freed.address)
+    }
+
     pub fn top_holders(&self) -> Vec<Holder> {
         let mut sites: Vec<&Site> =
             self.sites.values().filter(|site| site.holder.bytes.now() > 0).collect();
@@ -219,6 +227,8 @@ impl Book {
             .collect();
         let room = (SAVED_REGIONS - regions.len()).min(SAVED_REGIONS / 16);
         regions.extend(self.freed.iter().filter(is_used).take(room).cloned());
+        let latest = self.freed.iter().take(if self.frozen { LATEST_FREES } else { 0 });
+        regions.extend(latest.filter(|region| !is_used(region) && !self.reuses(region)).cloned());
         let totals = self.totals.iter().map(|(&device, total)| (device, total.clone())).collect();
         Ledger { regions, holders: self.top_holders(), totals, incomplete: self.incomplete }
     }

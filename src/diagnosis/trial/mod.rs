@@ -5,6 +5,7 @@ mod indices;
 pub mod op;
 pub mod race;
 pub mod same;
+mod stale_pointer;
 #[cfg(test)]
 mod tests;
 pub mod writer;
@@ -61,6 +62,7 @@ impl Look {
         let index = self.op.as_ref().filter(|_| case.code().is_some()).and_then(indices::check);
         index
             .map(|(finding, input)| (finding, Some(input)))
+            .or_else(|| stale_pointer::check(case, self).map(|finding| (finding, None)))
             .or_else(|| addresses::check(case, self))
     }
 }

@@ -12,7 +12,14 @@ fn recorded(name: &str) -> (tempfile::TempDir, Run) {
     let text = std::io::read_to_string(flate2::read::GzDecoder::new(File::open(path).unwrap()));
     let files: BTreeMap<String, String> = serde_json::from_str(&text.unwrap()).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    for (name, text) in &files {
+        let byte = |at| u8::from_str_radix(&text[at..at + 2], 16).unwrap();
+        let (name, bytes) = match name.strip_suffix(".hex") {
+            Some(name) => (name, (0..text.len()).step_by(2).map(byte).collect()),
+            None => (&**name, text.clone().into_bytes()),
+        };
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
     let run = Run::open(folder.path()).unwrap();
     (folder, run)
 }
@@ -55,6 +62,21 @@ fn with_no_address_a_second_failure_at_the_same_size_shows_the_wrap() {
     let [sizes, again] = &finding.evidence[..] else { panic!("{finding:?}") };
     assert!(sizes.contains("blocks times its stride") && again.contains("again"), "{finding:?}");
     assert_eq!(finding.blame, Some(crate::report::Blame::Program));
+}
+
+#[test]
+fn a_stored_pointer_is_blamed_only_if_the_bad_address_is_in_its_freed_buffer() {
+    let (folder, mut run) = recorded("stale_table");
+    let explain =
+        |run: &Run| with_case(run, |case| Look::read(folder.path(), case).explain(case)).unwrap();
+    let (finding, _) = explain(&run).unwrap();
+    assert_eq!((finding.cause, finding.grade), (Cause::UseAfterFree, Grade::Inferred));
+    assert!(finding.evidence[0].contains("at byte 64"), "{finding:?}");
+    assert!(source(&finding).contains("cudaFree(entries[4].data)"), "{finding:?}");
+    let faults = &mut run.processes[0].dump.as_mut().unwrap().faults;
+    let threads = faults.iter_mut().flat_map(|fault| &mut fault.threads);
+    threads.for_each(|thread| thread.address = Some(1 << 40));
+    assert!(explain(&run).is_none());
 }
 
 #[test]

@@ -12,7 +12,8 @@ const POINTS: usize = 64;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// The allocations, live or freed, that unfinished work and failed calls point into.
+    /// The allocations, live or freed, that unfinished work and failed calls point into, and the
+    /// last few to be freed before a fatal error.
     pub regions: Vec<Region>,
     /// The call sites that hold the most, largest first.
     pub holders: Vec<Holder>,

@@ -19,7 +19,7 @@ mod out_of_memory;
 mod stream_race;
 mod teardown_order;
 mod unsupported_shape;
-mod use_after_free;
+pub mod use_after_free;
 mod workspace_too_small;
 
 use super::incident::{Case, What};

@@ -13,7 +13,7 @@ use crate::report::{Blame, Cause, Finding, Grade};
 use crate::words::bytes;
 
 /// Small allocations share pages of this size, which stay mapped until the last is freed.
-const PAGE: u64 = 2 << 20;
+pub const PAGE: u64 = 2 << 20;
 
 pub fn check(case: &Case<'_>) -> Option<Finding> {
     in_work(case).or_else(|| in_dump(case)).or_else(|| in_call(case)).or_else(|| on_host(case))
@@ -191,7 +191,7 @@ fn on_host(case: &Case<'_>) -> Option<Finding> {
 }
 
 /// None if the region was never freed.
-fn finding(
+pub fn finding(
     case: &Case<'_>,
     grade: Grade,
     summary: String,
