@@ -111,6 +111,25 @@ fn freed_memory_stays_unmapped() {
 }
 
 #[test]
+fn a_stored_pointer_to_freed_memory_is_kept_and_faults_in_any_place() {
+    let case = Case::of_c(
+        r#"
+        CUdeviceptr row = upload(NULL, 64 << 20), batch = upload(&row, 8);
+        CUfunction chase = kernel("chase");
+        CHECK(cuMemFree_v2(row));
+        LAUNCH(chase, NULL, &batch);
+    "#,
+    );
+    let found = case.reproduced(&[], ILLEGAL);
+    assert!(found["user_data"].as_str().unwrap().contains("that are addresses"), "{found}");
+    assert_eq!(saved(&case)["regions"].to_string().matches("freed").count(), 1);
+    for placement in ["guarded", "allocated"] {
+        let replay = case.gpudiag(&["replay", "--placement", placement, "repro"], "repro");
+        assert!(replay.said.contains(&format!("chase failed with {ILLEGAL}")), "{replay}");
+    }
+}
+
+#[test]
 fn a_variable_of_a_module_from_a_file_is_restored() {
     let program = r#"
         CUdeviceptr image = upload(NULL, 64), bias;

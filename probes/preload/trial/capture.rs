@@ -158,7 +158,7 @@ impl Walk<'_> {
     }
 
     fn read_all(&mut self, mut file: File) -> Status<Contents> {
-        let (extent, mut written) = (self.scene.trial.notes().reach.extent(), 0);
+        let (known, mut written) = (self.scene.trial.notes().reach.known(), 0);
         while let Some((range, memory)) = self.found.unread.pop_front() {
             let (start, end) = (range.start, range.end.min(range.start + CHUNK as u64));
             if end < range.end {
@@ -168,7 +168,7 @@ impl Walk<'_> {
                 self.found.partial = true;
                 continue;
             };
-            self.follow_all(start, &bytes, &extent);
+            self.follow_all(start, &bytes, &known);
             match Chunk::write(&mut file, start, &bytes) {
                 Ok(count) => written += count,
                 Err(error) => return Ok(Contents::Failed(error.to_string())),
@@ -180,13 +180,14 @@ impl Walk<'_> {
         Ok(if self.found.partial { Contents::Partial } else { Contents::Whole })
     }
 
-    fn follow_all(&mut self, start: u64, bytes: &[u8], extent: &Range<u64>) {
+    fn follow_all(&mut self, start: u64, bytes: &[u8], known: &[(u64, u64)]) {
+        let extent = known.first().zip(known.last()).map_or(0..0, |(low, high)| low.0..high.1);
         let mut last = 0;
         for (_, word) in capture::words(start, bytes) {
             if extent.contains(&word) && std::mem::replace(&mut last, word) != word {
                 // Most such words are numbers, for which the search among the frees is too slow.
-                let is_live = self.scene.trial.notes().reach.at(word).is_some();
-                self.found.embeds_pointers |= is_live && self.follow(word);
+                let (low, _) = known[known.partition_point(|&(_, end)| end <= word)];
+                self.found.embeds_pointers |= low <= word && self.follow(word);
             }
         }
     }

@@ -32,10 +32,10 @@ impl Map {
         }
     }
 
-    /// From the lowest address in use to the highest.
-    pub fn extent(&self) -> Range<u64> {
-        let ends = self.live.first_key_value().zip(self.live.last_key_value());
-        ends.map_or(0..0, |((&start, _), (_, &(end, _)))| start..end)
+    /// The addresses that are in use or were freed, in order and without overlap.
+    pub fn known(&self) -> Vec<(u64, u64)> {
+        let live = self.live.iter().map(|(&start, &(end, _))| (start, end));
+        joined(live.chain(self.freed.iter().map(|range| (range.start, range.end))).collect())
     }
 
     /// The allocation that holds an address. Mappings that touch are one buffer to the program.
@@ -90,13 +90,18 @@ impl Map {
                 all.push((from, high));
             }
         }
-        all.sort_unstable();
-        all.dedup_by(|next, kept| {
-            let overlaps = next.0 < kept.1;
-            kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
-            overlaps
-        });
         let live = |(start, end)| Region { address: start, size: end - start, kind: Kind::Live };
-        all.into_iter().map(live).collect()
+        joined(all).into_iter().map(live).collect()
     }
+}
+
+/// Sorts starts and ends, and makes one of those that overlap.
+fn joined(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+    ranges.sort_unstable();
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.0 < kept.1;
+        kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
+        overlaps
+    });
+    ranges
 }

@@ -13,6 +13,8 @@ const GUARDS: [u64; 3] = [1 << 40, 64 << 30, 64 << 20];
 const BLOCK: u64 = 32 << 20;
 /// What an allocation is aligned to.
 const ALIGNMENT: u64 = 512;
+/// Far from all that the system and the driver hand out. A freed address may be handed out again.
+const NOWHERE: u64 = 1 << 46;
 
 /// Ranges of the program's addresses, in order, each with where it starts now.
 pub struct Moves(Vec<(Range<u64>, u64)>);
@@ -63,7 +65,14 @@ pub fn place(
         let start = gpu.allocate(size)?;
         gpu.clear(start, size).map(|()| (range, start))
     };
-    merged(&live, ALIGNMENT, 0).into_iter().map(allocate).collect::<Result<_, _>>().map(Moves)
+    let mut moves: Vec<_> =
+        merged(&live, ALIGNMENT, 0).into_iter().map(allocate).collect::<Result<_, _>>()?;
+    for freed in ranges(&[Kind::Freed]) {
+        let start = NOWHERE + freed.start % BLOCK;
+        moves.push((freed, start));
+    }
+    moves.sort_by_key(|(range, _)| range.start);
+    Ok(Moves(moves))
 }
 
 fn original(gpu: &Gpu, ranges: &[Range<u64>], page: u64) -> Result<Moves, Problem> {
