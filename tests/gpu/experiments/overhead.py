@@ -1,35 +1,75 @@
-"""Prints, for transformers of three sizes, the median ms that the host takes to submit a step and that the whole step takes.
+"""Times ways of watching a transformer, in processes that take turns, so that the host's drift hits them all alike.
 
-All three make the same calls. The first is bound by the host and the last by the GPU, so a cost that the last does not show
-is the host's.
+Usage: overhead.py SECONDS PREFIX...    such as: overhead.py 30 '' 'gpudiag run --' 'env CUDA_LAUNCH_BLOCKING=1'
+
+For each prefix and size it prints the median ms that the host takes to submit a step, and that the whole step takes. Each
+process needs 14 GB of the GPU. The sizes are those of launch-bound and transformer in workloads/train.py.
 """
 
+import json
+import random
+import shlex
 import statistics
+import subprocess
+import sys
 import time
 
-import torch
-from torch import nn
-
-WARM_UP, STEPS = 3, 15
+SIZES = {"launch-bound": (128, 1), "transformer": (1024, 32)}
+STEPS_A_TURN = 3
 
 
-def measure(width: int, batch_size: int) -> str:
+def trainer(width, batch_size):
+    import torch
+    from torch import nn
+
     layer = nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True)
     model, batch = nn.TransformerEncoder(layer, 12).cuda(), torch.randn(batch_size, 512, width, device="cuda")
     optimizer = torch.optim.AdamW(model.parameters())
-    submitted, finished = [], []
-    for _ in range(WARM_UP + STEPS):
+
+    def step():
         start = time.perf_counter()
         with torch.autocast("cuda", torch.bfloat16):
             loss = model(batch).float().square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        submitted.append(time.perf_counter() - start)
+        submitted = time.perf_counter()
         loss.item()
-        finished.append(time.perf_counter() - start)
-    host, whole = (1e3 * statistics.median(times[WARM_UP:]) for times in (submitted, finished))
-    return f"{width}x{batch_size}: host {host:6.1f}, step {whole:6.1f}"
+        return 1e3 * (submitted - start), 1e3 * (time.perf_counter() - start)
+
+    return step
 
 
-print(" | ".join(measure(*size) for size in [(128, 1), (1024, 32), (1024, 64)]))
+def work():
+    steps = {name: trainer(*size) for name, size in SIZES.items()}
+    for line in sys.stdin:
+        # The first step of a turn finds the caches cold.
+        print(json.dumps([steps[line.strip()]() for _ in range(STEPS_A_TURN)][1:]), flush=True)
+
+
+def turn(worker, size):
+    print(size, file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline())
+
+
+def compare(seconds, prefixes):
+    commands = [[*shlex.split(prefix), sys.executable, __file__] for prefix in prefixes]
+    workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for command in commands]
+    times = {(size, index): [] for size in SIZES for index in range(len(workers))}
+    for size, index in times:
+        turn(workers[index], size)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        for size, index in random.sample(list(times), len(times)):
+            times[size, index] += turn(workers[index], size)
+    for (size, index), steps in times.items():
+        host, whole = map(statistics.median, zip(*steps, strict=True))
+        print(f"{size:14}host {host:6.1f}  step {whole:6.1f}  of {len(steps)}  {prefixes[index] or 'plain'}")
+    for worker in workers:
+        worker.communicate()
+
+
+if sys.argv[1:]:
+    compare(float(sys.argv[1]), sys.argv[2:])
+else:
+    work()
