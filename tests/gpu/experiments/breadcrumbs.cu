@@ -1,6 +1,7 @@
 // Measures, with no probe loaded, what each way of writing a breadcrumb does to a program.
 // Usage: breadcrumbs EXPERIMENT WAY [ARG]. docs/breadcrumbs.md has the results.
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <chrono>
 #include <cstdio>
@@ -9,6 +10,7 @@
 #include <cuda_runtime.h>
 #include <string>
 #include <sys/mman.h>
+#include <thread>
 #include <unistd.h>
 #include <vector>
 
@@ -70,6 +72,38 @@ static void lag(int kind, int depth) {
   int error = cudaStreamSynchronize(0);
   printf("lag %s depth %d error %d behind %lld, query of a finished event %d\n", way.c_str(), depth, error,
          depth - (long long)*page, cuEventQuery(early));
+}
+
+// The host launches every `gap` microseconds, and then a kernel faults. What does a launch cost, and how far behind is the
+// breadcrumb? "helper" leaves the side stream's calls to a spinning thread, and "batch" marks every eighth launch.
+static void paced(int kind, double gap) {
+  const int launches = 2004;
+  std::vector<CUevent> events(launches + 1);
+  for (auto& each : events) cuEventCreate(&each, CU_EVENT_DISABLE_TIMING);
+  std::atomic<int> recorded{0};
+  std::thread helper([&] {
+    cudaFree(0);
+    for (int i = 1; way == "helper" && i <= launches; i++) {
+      while (recorded < i) {}
+      cuStreamWaitEvent(side, events[i], 0);
+      cuStreamWriteValue64(side, slot, i, 0);
+    }
+  });
+  double spent = 0;
+  for (int i = -100; i <= launches; i++) {
+    double start = microseconds();
+    tiny<<<1, 1>>>();
+    if (i < 1) continue;
+    crumb(0, i);
+    if (way == "helper") cuEventRecord(events[i], 0), recorded = i;
+    if (way == "batch" && i % 8 == 0) cuStreamWriteValue64(0, slot, i, 0);
+    spent += microseconds() - start;
+    while (microseconds() - start < gap) {}
+  }
+  fault<<<1, 1>>>(kind, (int*)(1ULL << 44));
+  cudaStreamSynchronize(0);
+  helper.join();
+  printf("paced %s gap %.0f us: host %.2f us, behind %lld\n", way.c_str(), gap, spent / launches, launches - (long long)*page);
 }
 
 // A kernel waits for one that is launched later on another stream. Which streams get stuck behind it?
@@ -163,6 +197,7 @@ int main(int argc, char** argv) {
     way = ways.substr(at, ways.find(',', at) - at);
     cuStreamCreateWithPriority(&side, CU_STREAM_NON_BLOCKING, way == "urgent" ? greatest : least);
     if (experiment == "lag") lag(atoi(argv[3]), atoi(argv[4]));
+    if (experiment == "paced") paced(atoi(argv[3]), atof(argv[4]));
     if (experiment == "block") block(false, atoi(argv[3])), block(true, atoi(argv[3]));
     if (experiment == "dependent") dependent();
     if (experiment == "cost") cost();

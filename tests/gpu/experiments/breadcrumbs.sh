@@ -8,6 +8,11 @@ ways=none,event,inline,side,urgent
 "$program" cost $ways
 "$program" dependent $ways
 "$program" capacity $ways
+for gap in 25 0; do
+  for way in none inline side helper batch; do
+    for kind in 0 1 0; do "$program" paced $way $kind $gap; done
+  done
+done
 for connections in 8 1; do
   echo "CUDA_DEVICE_MAX_CONNECTIONS=$connections"
   export CUDA_DEVICE_MAX_CONNECTIONS=$connections
