@@ -106,6 +106,16 @@ fn a_fault_that_cuda_gdb_caught_is_a_fault_though_cuda_gdb_succeeds() {
 }
 
 #[test]
+fn under_compute_sanitizer_its_report_gives_the_cause_and_the_kernels_line() {
+    let report = diagnose("under_compute_sanitizer");
+    let fault = &report["fault"];
+    assert_eq!((&fault["kernel"], &fault["location"]["line"]), (&"histogram".into(), &13.into()));
+    assert_eq!(fault["device_location"]["line"], 5, "{report}");
+    assert_eq!(fault["surfaced"]["line"], 15, "{report}");
+    assert_eq!(report["findings"][0]["cause"], "null-pointer", "{report}");
+}
+
+#[test]
 fn the_readme_and_the_example_show_what_gpudiag_says() {
     let file = |name| fs::read_to_string(format!("{TESTS}/../{name}")).unwrap();
     let text = report("embedding_index", "text");

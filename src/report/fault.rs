@@ -24,7 +24,7 @@ pub struct Fault {
     pub evidence: Vec<String>,
     /// Where the program first saw the error, when that is not where it arose.
     pub surfaced: Option<Frame>,
-    /// The line of GPU code that faulted, from a core dump of a kernel with line information.
+    /// The line of GPU code that faulted, from a core dump or compute-sanitizer. It needs line information.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_location: Option<Frame>,
 }

@@ -4,6 +4,7 @@
 //! have a file each.
 
 mod asserts;
+mod device_stack;
 mod first;
 mod hints;
 mod known;
@@ -48,6 +49,11 @@ pub fn diagnose(log: &Log) -> Report {
     report.notes.extend(notes::harmless(log));
     report.unseen.clone_from(&log.gaps);
     report
+}
+
+/// Whether a sanitizer's report shows a kernel's bad access.
+pub fn shows_bad_access(log: &Log) -> bool {
+    sanitizer::origin(log).is_some_and(|origin| origin.fault.error.is_some())
 }
 
 /// The usual causes of an error, each with the step that would decide.

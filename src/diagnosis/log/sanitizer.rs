@@ -1,10 +1,9 @@
 //! Reports of compute-sanitizer and cuda-memcheck, which saw the bad access itself.
 
-use super::Origin;
 use super::search::{Pattern, quote};
-use crate::diagnosis::names;
+use super::{Origin, device_stack};
 use crate::evidence::log::{Line, Log};
-use crate::report::{Cause, Certainty, Fault, Finding, Frame, Grade, Site};
+use crate::report::{Cause, Certainty, Fault, Finding, Grade};
 
 /// Nothing is mapped this low, so an address below it is an offset from null.
 const NULL_PAGES: u64 = 4 << 20;
@@ -31,11 +30,12 @@ pub fn origin(log: &Log) -> Option<Origin> {
     let details = details.take_while(|text| {
         text.starts_with('=') && text.contains("  ") && !text.contains("backtrace")
     });
-    let parts = [first.text.as_str()].into_iter().chain(details.take(REPORT_LINES));
-    let report =
-        parts.map(|text| text.trim_start_matches('=').trim()).collect::<Vec<_>>().join("; ");
+    let parts = [first.text.as_str()].into_iter().chain(details);
+    let parts = parts.map(|text| text.trim_start_matches('=').trim());
+    let site = device_stack::site(parts.clone());
+    let facts = parts.filter(|text| !text.starts_with("Device Frame")).take(1 + REPORT_LINES);
+    let report = facts.collect::<Vec<_>>().join("; ");
     let (error, finding, rivals) = classify(&report);
-    let site = site(&report);
     let fault = Fault {
         error: error.map(String::from),
         message: Some(first.text.trim_start_matches('=').trim().to_owned()),
@@ -170,21 +170,6 @@ fn is_wrapped(bytes_before: u64) -> bool {
 /// Where Linux on x86-64 puts the heap of a position-independent program, and the main stack.
 fn is_on_host(address: u64) -> bool {
     matches!(address >> 32, 0x5500..=0x65ff | 0x7ffc..=0x7fff)
-}
-
-fn site(report: &str) -> Site {
-    let Some([at]) = Pattern::new(r"\bat ((?:[^;]*\+0x|0x[0-9a-f]+ in )[^;]*)").groups(report)
-    else {
-        return Site::default();
-    };
-    let place = Pattern::new(r" in ((?:[a-z]:)?[^ :]+):(\d+)").groups(&at);
-    let kernel = Pattern::new(r"^(?:0x\w+ in (?:\S+:\d+:)?)?(?:void )?([\w:]+)").groups(&at);
-    let location = place.map(|[file, line]| Frame {
-        file: Some(file),
-        line: line.parse().ok(),
-        ..Frame::default()
-    });
-    Site { kernel: kernel.map(|[name]| names::kernel(&name)), location, ..Site::default() }
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::evidence::log::{DeviceAssert, Log};
 use crate::evidence::run::Run;
 use crate::evidence::run::process::{Crash, Failure, Hang, Process};
 use crate::evidence::run::work::Stream;
-use crate::report::{Outcome, Report};
+use crate::report::{Fault, Outcome, Report};
 
 /// All that the rules may look at.
 pub struct Case<'a> {
@@ -258,6 +258,13 @@ impl<'a> Case<'a> {
     /// The error's name, or its category for one of cuDNN's sub-codes.
     pub fn family(&self) -> &str {
         codes::family(self.error.as_deref().unwrap_or_default())
+    }
+
+    /// What compute-sanitizer saw of this fault. It then ends the context with an error of its own.
+    pub fn sanitized(&self) -> Option<&Fault> {
+        let is_shown = self.code().is_some() && crate::diagnosis::log::shows_bad_access(self.log);
+        let is_ours = |said: &&Fault| said.rank.is_none() || said.rank == self.view.process.rank;
+        self.said.fault.as_ref().filter(|_| is_shown).filter(is_ours)
     }
 
     pub fn dumped(&self) -> Option<&'a dump::Fault> {

@@ -111,6 +111,11 @@ fn of_work(case: &Case<'_>) -> Fault {
         fault.device_location =
             case.dumped().and_then(|dumped| diagnosis::dump::site(dumped).location);
     }
+    if let Some(Fault { message: Some(access), site, .. }) = case.sanitized() {
+        let place = site.location.as_ref().map(|line| format!(" at {}", line.place()));
+        fault.evidence.push(format!("compute-sanitizer: {access}{}", place.unwrap_or_default()));
+        fault.device_location.clone_from(&site.location);
+    }
     surfaced(case, &mut fault, only);
     fault
 }
@@ -190,7 +195,8 @@ fn printed_place(case: &Case<'_>) -> Option<Frame> {
         .said
         .fault
         .as_ref()
-        .filter(|said| said.rank.is_none() || said.rank == case.view.process.rank)?;
+        .filter(|said| said.rank.is_none() || said.rank == case.view.process.rank)
+        .filter(|_| case.sanitized().is_none())?;
     said.surfaced.clone().or(said.site.location.clone())
 }
 

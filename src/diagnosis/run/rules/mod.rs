@@ -85,9 +85,10 @@ pub fn findings(case: &Case<'_>) -> Vec<Finding> {
     let settled = findings.iter().any(is_firm);
     let usual = case.error.as_deref().map(diagnosis::log::suspects).unwrap_or_default();
     let said = &case.said.findings;
-    let same_error = case.said.fault.as_ref().is_some_and(|fault| {
-        fault.error.as_deref().is_none_or(|error| crate::codes::family(error) == case.family())
-    });
+    let same_error = case.sanitized().is_some()
+        || case.said.fault.as_ref().is_some_and(|fault| {
+            fault.error.as_deref().is_none_or(|error| crate::codes::family(error) == case.family())
+        });
     let said: Vec<Finding> = said
         .iter()
         .filter(|_| same_error && !matches!(case.what, What::Crash(_) | What::Hang(_)))
