@@ -116,6 +116,19 @@ fn under_compute_sanitizer_its_report_gives_the_cause_and_the_kernels_line() {
 }
 
 #[test]
+fn compiled_work_is_placed_at_the_call_and_names_the_function() {
+    let fault = &diagnose("compiled_lookup")["fault"];
+    assert!(fault["evidence"].to_string().contains("from bias_for at program.py:5"), "{fault}");
+}
+
+#[test]
+fn an_assert_of_pytorchs_clears_a_matrix_product_on_another_stream() {
+    let fault = &diagnose("loader_thread")["fault"];
+    assert_eq!((&fault["certainty"], &fault["op"]), (&"exact".into(), &"aten::scatter_".into()));
+    assert!(fault["evidence"].to_string().contains("cuDNN or cuBLAS"), "{fault}");
+}
+
+#[test]
 fn the_readme_and_the_example_show_what_gpudiag_says() {
     let file = |name| fs::read_to_string(format!("{TESTS}/../{name}")).unwrap();
     let text = report("embedding_index", "text");

@@ -76,6 +76,9 @@ const FOREIGN_LIBRARIES: &[&str] = &[
     "libgpudiag",
     "__triton_launcher",
 ];
+/// Where the graphs of torch.compile are entered.
+const COMPILER: &[&str] =
+    &["torch/_functorch/", "torch/_inductor/", "torch/_dynamo/", "torch/fx/", "<eval_with_key>"];
 /// The CUDA runtime and nvcc's stubs, which are linked into the user's own binary.
 const RUNTIME_FUNCTIONS: &[&str] = &[
     "cuda",
@@ -100,6 +103,8 @@ enum Standing {
     Own,
     /// Code given with `python -c` or on standard input, which looks like generated code.
     Typed,
+    /// A function that torch.compile has replaced. Its line says nothing of the work.
+    Compiled,
     Package,
     /// The user's binary, without line numbers.
     OwnBinary,
@@ -132,6 +137,9 @@ impl OwnCode {
             }
         }
         let file = frame.file.as_deref()?.replace('\\', "/");
+        if is_compiled(stack, at) && package_of(&file).is_none() {
+            return Some(Standing::Compiled);
+        }
         if let Some(package) = package_of(&file) {
             return match () {
                 () if self.packages.iter().any(|own| own == package) => Some(Standing::Chosen),
@@ -145,6 +153,30 @@ impl OwnCode {
         }
         (!is_foreign_file(&file, frame.library.is_some())).then_some(Standing::Own)
     }
+}
+
+/// The function that torch.compile had replaced with the code that issued the work, if it lies
+/// between that work and the line that is reported.
+pub fn compiled_from<'a>(stack: &'a [Frame], line: &Frame) -> Option<&'a Frame> {
+    let end =
+        stack.iter().position(|frame| (&frame.file, frame.line) == (&line.file, line.line))?;
+    (0..=end).rfind(|&at| is_compiled(stack, at)).map(|at| &stack[at])
+}
+
+/// Whether the frame calls a graph in place of its own lines, or the part of itself that does so
+/// after a graph break.
+fn is_compiled(stack: &[Frame], at: usize) -> bool {
+    let is_in = |frame: &Frame, parts: &[&str]| {
+        frame.file.as_deref().is_some_and(|file| parts.iter().any(|part| file.contains(part)))
+    };
+    let is_resumed = |frame: &&Frame| {
+        frame.function.as_deref().is_some_and(|name| name.contains("torch_dynamo_resume_in_"))
+    };
+    let caller = at - stack[..at].iter().rev().take_while(is_resumed).count();
+    let [.., graph, wrapper] = &stack[..caller] else { return false };
+    is_in(wrapper, &["torch/_dynamo/eval_frame.py"])
+        && is_in(graph, COMPILER)
+        && !is_in(&stack[at], &["/torch/"])
 }
 
 /// The import name of the installed package that holds this file.
@@ -241,6 +273,28 @@ mod tests {
             OwnCode::default().location(&[TORCH, "<string>"].map(python)),
             Some(python("<string>"))
         );
+    }
+
+    #[test]
+    fn a_compiled_function_gives_way_to_its_caller() {
+        let torch = |file| python(&format!("/v/lib/python3.12/site-packages/torch/{file}"));
+        let (graph, wrapper) =
+            (torch("_functorch/aot_autograd.py"), torch("_dynamo/eval_frame.py"));
+        let (model, train) = (python("/app/model.py"), python("/app/train.py"));
+        let name = Some("torch_dynamo_resume_in_forward_at_7".into());
+        let resumed = Frame { function: name, ..model.clone() };
+        for (stack, line, is_noted) in [
+            (vec![&graph, &wrapper, &model, &wrapper, &train], &train, true),
+            (vec![&graph, &wrapper, &resumed, &resumed, &model, &wrapper, &train], &train, true),
+            (vec![&graph, &wrapper, &model], &model, true),
+            // Work at a graph break, and in a function that is kept from the compiler, has its line.
+            (vec![&torch("nn/functional.py"), &resumed, &model, &wrapper, &train], &resumed, false),
+            (vec![&torch("nn/functional.py"), &wrapper, &model, &train], &model, false),
+        ] {
+            let stack: Vec<Frame> = stack.into_iter().cloned().collect();
+            assert_eq!(OwnCode::default().location(&stack).as_ref(), Some(line));
+            assert_eq!(compiled_from(&stack, line), is_noted.then_some(&model));
+        }
     }
 
     #[test]

@@ -46,6 +46,8 @@ pub enum What<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Witness {
     Assert,
+    /// The assert names no kernel, but its file rules out the libraries' kernels.
+    AssertsFile,
     Dump,
 }
 
@@ -237,6 +239,19 @@ impl<'a> Case<'a> {
             let contradicting = queued.find(names);
             self.complete &= witness == Witness::Assert || contradicting.is_some();
             self.suspects.extend(contradicting);
+            if witness == Witness::Assert
+                && assert.is_some_and(|one| one.file.contains("aten/src/ATen/"))
+            {
+                self.clear_the_libraries();
+            }
+        }
+    }
+
+    fn clear_the_libraries(&mut self) {
+        let mut rest = self.suspects.clone();
+        rest.retain(|suspect| !suspect.work.call.in_library);
+        if (1..self.suspects.len()).contains(&rest.len()) {
+            (self.suspects, self.witness) = (rest, Some(Witness::AssertsFile));
         }
     }
 

@@ -89,6 +89,7 @@ fn of_work(case: &Case<'_>) -> Fault {
         (fault.certainty, fault.site) = (Certainty::Exact, site_of(view, only));
         fault.evidence.push(how_known(case, only));
         fault.evidence.extend(open_graph(view, only));
+        fault.evidence.extend(compiled(&fault.site));
         fault.evidence.extend(
             parameters::changes(view, only.inner())
                 .filter(|_| case.code() == Some(running::ILLEGAL_ADDRESS)),
@@ -120,10 +121,20 @@ fn of_work(case: &Case<'_>) -> Fault {
     fault
 }
 
+fn compiled(site: &Site) -> Option<String> {
+    let function = diagnosis::own_code::compiled_from(&site.stack, site.location.as_ref()?)?;
+    Some(format!(
+        "torch.compile made this work from {} at {}, or from what that calls. For the line itself, run with TORCHDYNAMO_DISABLE=1",
+        function.function.as_deref().unwrap_or("the function"),
+        function.place()
+    ))
+}
+
 fn how_known(case: &Case<'_>, only: Running<'_>) -> String {
     let waited = case.run.manifest.settings.mode != Mode::Record;
     match case.witness {
         Some(Witness::Dump) => "observed: the core dump's kernel, launch shape and parameters fit this unfinished launch alone".into(),
+        Some(Witness::AssertsFile) => "observed: the assert that failed is PyTorch's own, and all other unfinished kernels were those of cuDNN or cuBLAS".into(),
         Some(Witness::Assert) => "observed: this launch was unfinished, and the assert that failed is in its kernel".into(),
         None if waited => "observed: all earlier work had finished, and this did not".into(),
         None => {
