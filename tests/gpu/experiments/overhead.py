@@ -13,12 +13,13 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 SIZES = {"launch-bound": (128, 1), "transformer": (1024, 32)}
 STEPS_A_TURN = 3
 
 
-def trainer(width, batch_size):
+def trainer(width: int, batch_size: int) -> Callable[[], tuple[float, float]]:
     import torch
     from torch import nn
 
@@ -26,7 +27,7 @@ def trainer(width, batch_size):
     model, batch = nn.TransformerEncoder(layer, 12).cuda(), torch.randn(batch_size, 512, width, device="cuda")
     optimizer = torch.optim.AdamW(model.parameters())
 
-    def step():
+    def step() -> tuple[float, float]:
         start = time.perf_counter()
         with torch.autocast("cuda", torch.bfloat16):
             loss = model(batch).float().square().mean()
@@ -40,22 +41,24 @@ def trainer(width, batch_size):
     return step
 
 
-def work():
+def work() -> None:
     steps = {name: trainer(*size) for name, size in SIZES.items()}
     for line in sys.stdin:
         # The first step of a turn finds the caches cold.
         print(json.dumps([steps[line.strip()]() for _ in range(STEPS_A_TURN)][1:]), flush=True)
 
 
-def turn(worker, size):
+def turn(worker: subprocess.Popen[str], size: str) -> list[list[float]]:
+    assert worker.stdout
     print(size, file=worker.stdin, flush=True)
-    return json.loads(worker.stdout.readline())
+    steps: list[list[float]] = json.loads(worker.stdout.readline())
+    return steps
 
 
-def compare(seconds, prefixes):
+def compare(seconds: float, prefixes: list[str]) -> None:
     commands = [[*shlex.split(prefix), sys.executable, __file__] for prefix in prefixes]
     workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for command in commands]
-    times = {(size, index): [] for size in SIZES for index in range(len(workers))}
+    times: dict[tuple[str, int], list[list[float]]] = {(size, index): [] for size in SIZES for index in range(len(workers))}
     for size, index in times:
         turn(workers[index], size)
     end = time.monotonic() + seconds
