@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::journal::Journal;
 use super::processes::{self, Hooks};
 use super::trial::{Ending, RUN, Runner};
-use super::{Experiment, Subject, loading};
+use super::{Experiment, Subject, loading, stall};
 use crate::diagnosis;
 use crate::diagnosis::trial::same;
 use crate::evidence::run::Run;
@@ -130,7 +130,16 @@ impl Lab {
         self.journal.finish()
     }
 
+    /// A trial that a stall spoils is repeated once. A second stall is taken to be the program's own.
     pub fn run(&mut self, experiment: &Experiment) -> Result<Tried, Stop> {
+        let tried = self.run_once(experiment, true)?;
+        match stall::spoilt(experiment, &tried.run) {
+            Some(_) if tried.verdict == Verdict::Inconclusive => self.run_once(experiment, false),
+            _ => Ok(tried),
+        }
+    }
+
+    fn run_once(&mut self, experiment: &Experiment, may_repeat: bool) -> Result<Tried, Stop> {
         let number = self.trials.len() + 1;
         let folder = self.journal.folder_of(number);
         if let Some(trial) = self.journal.recall(number, experiment).cloned() {
@@ -171,6 +180,9 @@ impl Lab {
             .must_load
             .as_ref()
             .and_then(|(name, from)| loading::missed(&run, name, from));
+        let spoilt =
+            stall::spoilt(experiment, &run).filter(|_| may_repeat && result == Verdict::Bad);
+        let ignored = ignored.or(spoilt.map(String::from));
         let (result, detail) = ignored.map_or((result, detail), |why| (Verdict::Inconclusive, why));
         let seconds = (started.elapsed().as_secs_f64() * 10.0).round() / 10.0;
         let trial = Trial { number, experiment: experiment.name.clone(), result, detail, seconds };

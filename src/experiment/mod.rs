@@ -8,6 +8,7 @@ mod processes;
 pub mod repro;
 pub mod search;
 pub mod shim;
+mod stall;
 mod subject;
 mod trial;
 

@@ -84,6 +84,21 @@ fn an_overrun_is_followed_through_the_op_that_passed_it_on() {
 }
 
 #[test]
+fn a_look_that_stalled_and_left_no_dump_is_repeated_once() {
+    let text = program("FILL(indices, 40, 1, 1L << 40)").replace(
+        "long gap =",
+        r#"int run = this_run();
+        if (run == 2 || run == 3) LAUNCH(KERNEL("slow", slow, 4), NULL, &run);
+        long gap ="#,
+    );
+    let slow = "BODY(slow, int run) { fakeAwait(&never, 3500); return 0; }\n#define FILL";
+    let mut run = first_run(&text.replace("#define FILL", slow));
+    run.bisect(&[], 0);
+    assert_eq!(run.results()[..2], ["inconclusive", "bad"], "{run}");
+    run.assert_says("/trials/0/detail", "no core dump");
+}
+
+#[test]
 fn inputs_that_explain_nothing_leave_the_cause_open() {
     let mut run = first_run(&program("FILL(indices, 0, 64, 1L << 40)"));
     run.bisect(&[], 1);

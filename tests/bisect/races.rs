@@ -32,6 +32,17 @@ fn the_two_ops_and_the_missing_wait_are_named() {
 }
 
 #[test]
+fn a_wait_that_a_stall_cut_short_is_tried_again() {
+    // The fourth run is the first with a sync point.
+    let text = program("LAUNCH(consumes, main, &data); return cuCtxSynchronize() ? 3 : 0;");
+    let mut run = first_run(&text.replace("&go, 800", "&go, this_run() == 4 ? 4000 : 800"));
+    run.bisect(&[], 0);
+    assert_eq!(run.results()[..4], ["good", "bad", "inconclusive", "good"], "{run}");
+    run.assert_says("/trials/2/detail", "a wait was cut short");
+    run.assert_cause("stream-race", "inferred");
+}
+
+#[test]
 fn a_race_ahead_of_the_victim_is_found_by_bisection() {
     let mut run = first_run(&program(
         "LAUNCH(relays, main, &data, &copy); NOOP(side); cuStreamSynchronize(main);

@@ -58,6 +58,14 @@ fn a_cut_short_or_foreign_dump_costs_only_itself() {
 }
 
 #[test]
+fn a_dump_that_never_came_is_reported() {
+    let scratch = Scratch::new();
+    scratch.sh("run --dump ./job work fault");
+    assert_unseen(&scratch.report(), "the driver wrote none");
+    assert!(!run_leaving(&dump(), "").report().to_string().contains("wrote none"));
+}
+
+#[test]
 fn a_path_that_the_driver_would_expand_turns_the_dump_off() {
     let scratch = Scratch::new();
     let ended = scratch.sh("$G run --dump --out 100%p env").exits(0).says("--dump is off");

@@ -7,6 +7,7 @@ use crate::diagnosis;
 use crate::diagnosis::own_code::OwnCode;
 use crate::evidence::run::Run;
 use crate::evidence::run::manifest::{Exit, Mode};
+use crate::evidence::run::process::Process;
 use crate::report::{Outcome, Report, name_of};
 use crate::words::{bytes, count};
 
@@ -57,6 +58,15 @@ pub fn debugger(run: &Run) -> Option<(&'static str, &'static str)> {
     DEBUGGERS.into_iter().find(|(tool, _)| programs(run).any(|name| name == *tool))
 }
 
+/// A dump was due, and nothing else in the report says why there is none.
+fn lacks_dump(run: &Run, process: &Process) -> bool {
+    let is_explained =
+        run.manifest.gaps.iter().chain(&process.gaps).any(|gap| gap.contains("core dump"));
+    let is_due =
+        run.manifest.settings.dump && process.fatal.is_some() && process.ended_ms.is_some();
+    is_due && process.dump.is_none() && !is_explained && debugger(run).is_none()
+}
+
 pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
     let manifest = &run.manifest;
     let mut unseen = [&run.damage[..], &manifest.unwatched, &manifest.gaps].concat();
@@ -79,6 +89,10 @@ pub fn unseen(run: &Run, report: &Report) -> Vec<String> {
         add(
             process.ended_ms.is_none() && manifest.exit.is_some(),
             "the end of a process that outlived the command",
+        );
+        add(
+            lacks_dump(run, process),
+            "a GPU core dump: the driver wrote none, as can happen while another process's is written. Run again",
         );
         unseen.extend(process.unrecorded.iter().map(|api| format!("work submitted through {api}")));
         unseen.extend(process.gaps.iter().cloned());

@@ -133,6 +133,7 @@ fn take_over(inquiry: &mut Inquiry<'_>, tried: &Tried) {
     };
     if known.certainty != Certainty::Exact && again.certainty == Certainty::Exact {
         *known = again.clone();
+        inquiry.report.summary.clone_from(&tried.report.summary);
     } else if known.device_location.is_none() {
         let dumps = tried.run.processes.iter().filter_map(|process| process.dump.as_ref());
         known.evidence.extend(dumps.flat_map(crate::diagnosis::dump::describe));
