@@ -19,3 +19,24 @@ pub fn spoilt(experiment: &Experiment, run: &Run) -> Option<&'static str> {
     let lacks_dump = stalled.any(|process| process.fatal.is_some() && process.dump.is_none());
     (experiment.dump && lacks_dump).then_some("the GPU stalled, and the driver wrote no core dump")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnosis::trial::tests::recorded;
+    use crate::wire::plan::Plan;
+
+    #[test]
+    fn real_stalls_spoil_the_trials_that_needed_a_wait_or_a_dump() {
+        let plan = Some(Plan { syncs: Syncs::All, ..Plan::default() });
+        let waits = Experiment { plan, ..Experiment::plain() };
+        let dumps = Experiment { dump: true, ..Experiment::plain() };
+        for (name, experiment) in [("stalled_wait", &waits), ("stalled_look", &dumps)] {
+            let (_, run) = recorded(name);
+            assert!(spoilt(experiment, &run).is_some(), "{name}");
+            assert_eq!(spoilt(&Experiment::plain(), &run), None, "{name}");
+        }
+        assert_eq!(spoilt(&dumps, &recorded("triton_overflow").1), None);
+        assert_eq!(spoilt(&waits, &recorded("stream_race").1), None);
+    }
+}

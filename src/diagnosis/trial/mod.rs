@@ -7,7 +7,7 @@ pub mod race;
 pub mod same;
 mod stale_pointer;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod writer;
 
 use std::ops::Range;

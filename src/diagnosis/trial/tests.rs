@@ -7,7 +7,7 @@ use super::writer::Writer;
 use super::*;
 use crate::report::{Cause, Grade};
 
-fn recorded(name: &str) -> (tempfile::TempDir, Run) {
+pub fn recorded(name: &str) -> (tempfile::TempDir, Run) {
     let path = format!("{}/tests/recordings/trials/{name}.json.gz", env!("CARGO_MANIFEST_DIR"));
     let text = std::io::read_to_string(flate2::read::GzDecoder::new(File::open(path).unwrap()));
     let files: BTreeMap<String, String> = serde_json::from_str(&text.unwrap()).unwrap();
