@@ -275,11 +275,16 @@ impl<'a> Case<'a> {
         codes::family(self.error.as_deref().unwrap_or_default())
     }
 
+    /// The fault that the output shows, unless it is another rank's.
+    pub fn printed(&self) -> Option<&Fault> {
+        let is_ours = |said: &&Fault| said.rank.is_none() || said.rank == self.view.process.rank;
+        self.said.fault.as_ref().filter(is_ours)
+    }
+
     /// What compute-sanitizer saw of this fault. It then ends the context with an error of its own.
     pub fn sanitized(&self) -> Option<&Fault> {
         let is_shown = self.code().is_some() && crate::diagnosis::log::shows_bad_access(self.log);
-        let is_ours = |said: &&Fault| said.rank.is_none() || said.rank == self.view.process.rank;
-        self.said.fault.as_ref().filter(|_| is_shown).filter(is_ours)
+        self.printed().filter(|_| is_shown)
     }
 
     pub fn dumped(&self) -> Option<&'a dump::Fault> {

@@ -202,12 +202,7 @@ fn common(sites: &[Site]) -> Site {
 
 /// Where the program's own output puts the error.
 fn printed_place(case: &Case<'_>) -> Option<Frame> {
-    let said = case
-        .said
-        .fault
-        .as_ref()
-        .filter(|said| said.rank.is_none() || said.rank == case.view.process.rank)
-        .filter(|_| case.sanitized().is_none())?;
+    let said = case.printed().filter(|_| case.sanitized().is_none())?;
     said.surfaced.clone().or(said.site.location.clone())
 }
 
