@@ -7,14 +7,12 @@ use rustc_hash::FxHashSet;
 use super::driver::{Driver, NOT_READY, Status};
 use super::fence;
 use super::recorder::Recorder;
-use crate::wire::{self, event::Key};
+use crate::wire::{self, GAVE_UP, event::Key};
 
 /// Microseconds.
 const WAIT: u64 = 2_000_000;
 /// For a kernel that has outlasted `WAIT` before.
 const SHORT_WAIT: u64 = 5_000;
-const GAVE_UP: &str =
-    "the end of some work: the sync mode stopped waiting for it after 2 s and carried on";
 
 #[derive(Default)]
 pub struct Serial {

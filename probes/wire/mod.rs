@@ -25,6 +25,10 @@ pub const MODE_VARIABLE: &str = "GPUDIAG_MODE";
 /// Every copy of the probe has a file name that starts so.
 pub const PROBE_NAME: &str = "libgpudiag";
 
+/// The gap that the probe reports when a wait runs out. Saved runs hold these words.
+pub const GAVE_UP: &str =
+    "the end of some work: the sync mode stopped waiting for it after 2 s and carried on";
+
 /// The first word of a line in the notes file.
 pub mod note {
     /// The probe was loaded into the command itself.

@@ -3,10 +3,7 @@
 use super::Experiment;
 use crate::evidence::run::Run;
 use crate::evidence::run::process::Process;
-use crate::wire::plan::Syncs;
-
-/// Part of the gap that the probe reports when a wait runs out.
-const GAVE_UP: &str = "stopped waiting";
+use crate::wire::{GAVE_UP, plan::Syncs};
 
 /// Why a trial that failed was not the experiment that it was meant to be.
 pub fn spoilt(experiment: &Experiment, run: &Run) -> Option<&'static str> {
