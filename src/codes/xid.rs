@@ -14,6 +14,7 @@ pub struct Xid {
 /// What an Xid usually points at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum XidClass {
+    /// A program can cause it, so alone it says nothing against the machine.
     Application,
     /// The driver or the GPU's firmware.
     Driver,
@@ -59,7 +60,8 @@ static XIDS: &[Xid] = &[
     row(92, "high rate of single-bit ECC errors", Hardware, VENDOR),
     row(94, "contained memory error", Hardware, RESTART),
     row(95, "uncontained memory error", Hardware, RESET),
-    row(109, "context switch timed out", Driver, RESET),
+    // Faulting programs that share a healthy GPU can raise it.
+    row(109, "context switch timed out", Application, RESTART),
     row(110, "security fault", Hardware, RESET),
     row(119, "a call to the GPU's GSP firmware timed out", Driver, RESET),
     row(120, "error in the GPU's GSP firmware", Driver, RESET),
@@ -81,7 +83,7 @@ mod tests {
 
     #[test]
     fn faults_that_programs_cause_are_not_hardware() {
-        assert_eq!([13, 31, 43].map(|n| xid(n).unwrap().class), [Application; 3]);
+        assert_eq!([13, 31, 43, 109].map(|n| xid(n).unwrap().class), [Application; 4]);
         assert_eq!(xid(79).unwrap().class, Hardware);
         assert_eq!(xid(9999), None);
     }

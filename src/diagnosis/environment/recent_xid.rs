@@ -56,8 +56,13 @@ mod tests {
     #[test]
     fn only_a_recent_hardware_xid_of_our_own_gpu_counts() {
         assert_eq!(count(48, 60, "0000:3b:00"), 1);
-        assert_eq!(count(31, 60, "0000:3b:00"), 0);
+        assert_eq!(count(119, 60, "0000:3b:00"), 1);
         assert_eq!(count(48, 900_000, "0000:3b:00"), 0);
         assert_eq!(count(48, 60, "0000:5e:00"), 0);
+    }
+
+    #[test]
+    fn the_xids_that_faulty_programs_leave_behind_are_no_problem_of_the_machine() {
+        assert_eq!([13, 31, 43, 45, 109].map(|code| count(code, 60, "0000:3b:00")), [0; 5]);
     }
 }

@@ -54,10 +54,10 @@ mod tests {
 
     #[test]
     fn xids_that_programs_cause_are_a_note() {
-        let history = run_where(&[(1, 13), (2, 13), (3, 31), (4, 43), (5, 45)], |_| ());
+        let history = run_where(&[(1, 13), (2, 13), (3, 31), (4, 43), (5, 45), (5, 109)], |_| ());
         assert_eq!(during_run(&history, &used(), Some(5)), []);
         let [note] = &program_xids(&history, &used())[..] else { panic!() };
-        assert_eq!(note.matches("Xid").count(), 4);
+        assert_eq!(note.matches("Xid").count(), 5);
         assert!(note.ends_with("does not mean bad hardware"));
     }
 

@@ -75,8 +75,7 @@ fn finding(xid: &Xid, text: &str) -> Option<Finding> {
     let hardware = |grade| Finding::new(Cause::Hardware, grade, summary, xid.action);
     match xid.class {
         XidClass::Hardware => Some(hardware(Grade::Inferred).blaming(Blame::Hardware)),
-        XidClass::Driver if xid.number != 109 => Some(hardware(Grade::Suspected)),
-        XidClass::Informational => Some(hardware(Grade::Suspected)),
+        XidClass::Driver | XidClass::Informational => Some(hardware(Grade::Suspected)),
         _ if says("Misaligned Address") => Some(inferred(Cause::MisalignedAccess)),
         _ if says("Out Of Range Address") => Some(inferred(Cause::OutOfBounds)),
         _ if says(r"faulted @ 0x0_0000[0-9a-f]{4}\b") => Some(inferred(Cause::NullPointer)),
