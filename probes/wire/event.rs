@@ -191,16 +191,19 @@ pub struct DeadContext {
     pub streams: Vec<(u64, u64, u64)>,
 }
 
-/// Who made a call, and when.
+/// Who made a call, and when. Keys are written whole, since a hash gains nothing as a varint.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Call<'a> {
     pub api: &'a str,
     pub tick: u64,
     pub time: u64,
     pub thread: u32,
+    #[serde(with = "postcard::fixint::le")]
     pub native: Key,
+    #[serde(with = "postcard::fixint::le")]
     pub python: Key,
     /// The Python stack of the thread that waits for this backward pass.
+    #[serde(with = "postcard::fixint::le")]
     pub backward: Key,
     /// The call was made by a wrapped library, such as cuDNN.
     pub in_library: bool,
@@ -230,6 +233,7 @@ pub struct Stream {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action<'a> {
     Kernel {
+        #[serde(with = "postcard::fixint::le")]
         kernel: Key,
         grid: [u32; 3],
         block: [u32; 3],

@@ -198,12 +198,27 @@ fn a_busy_stream_does_not_hold_up_another_streams_breadcrumbs() {
     for run in run_both_ways(
         "CUstream a = apart(), b = apart();
         BUSY(a); // bystander
-        NOOP(a);
-        for (int i = 0; i < 9; i++) NOOP(b);
+        for (int i = 0; i < 20; i++) NOOP(a);
+        for (int i = 0; i < 20; i++) NOOP(b);
         DOOMED(b); // culprit
         NOOP(b);
         return finish();",
     ) {
         run.assert_narrowed(&["bystander", "culprit"]);
+    }
+}
+
+#[test]
+fn a_fault_is_placed_at_any_depth_of_a_backlog() {
+    for depth in [1, 7, 8, 9, 40] {
+        for run in run_both_ways(&format!(
+            "START(gpu.wait_flag, NULL, &go, 0);
+            for (int i = 1; i < {depth}; i++) NOOP(NULL);
+            CHECK(LAUNCH(gpu.fault, NULL, &(int){{700}})); // culprit
+            for (int i = 0; i < 20; i++) NOOP(NULL);
+            return finish();"
+        )) {
+            run.assert_exact();
+        }
     }
 }

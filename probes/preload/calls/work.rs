@@ -7,7 +7,7 @@ use super::{Pending, action, contexts, failure, memory};
 use crate::codes::CudaError;
 use crate::evidence::gap::Gap;
 use crate::preload::breadcrumbs::{self, Breadcrumb, Need};
-use crate::preload::cuda::driver::{Driver, Handle, Status};
+use crate::preload::cuda::driver::{Driver, Handle, LEGACY_STREAM, Status};
 use crate::preload::cuda::launch::Launch;
 use crate::preload::cuda::roles::Task;
 use crate::preload::invocation::Invocation;
@@ -53,8 +53,10 @@ pub fn begin(
             || position.map_or(0, |at| call.arguments.word(at)),
             |launch| launch.stream,
         ));
+    // The legacy stream is never captured, and refuses work only while another one is.
+    let may_capture = handle != LEGACY_STREAM || !recorder.captures.is_open();
     // Asking a capturing stream for its id would invalidate the capture.
-    let id = match driver.is_capturing(handle) {
+    let id = match if may_capture { driver.is_capturing(handle) } else { Ok(false) } {
         Ok(true) => return driver.capture_id(handle).map_or(Pending::Nothing, Pending::Captured),
         Ok(false) => driver.stream_id(handle),
         Err(code) => Err(code),

@@ -20,11 +20,16 @@ impl Gate {
     pub const fn new() -> Self {
         Self { inside: AtomicU32::new(0), closed: AtomicU32::new(0) }
     }
+
+    pub fn is_open(&self) -> bool {
+        self.closed.load(SeqCst) == 0
+    }
+
     #[inline]
     pub fn enter(&self) -> Option<Pass<'_>> {
         self.inside.fetch_add(1, SeqCst);
         let pass = Pass(self);
-        (self.closed.load(SeqCst) == 0).then_some(pass)
+        self.is_open().then_some(pass)
     }
 
     /// For work that cannot be done without. It goes ahead anyway after a while.

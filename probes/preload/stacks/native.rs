@@ -57,6 +57,8 @@ struct Module {
 struct Walk {
     key: Key,
     frameworks: Frameworks,
+    /// The eighth of the ring in which its definition was last found to be recent.
+    checked: u64,
     /// Where each return address lay, and what it was.
     returns: Vec<(u64, u64)>,
 }
@@ -109,12 +111,15 @@ impl NativeStacks {
         };
         let mut place = mix(mix(start.pc ^ u64::from(in_python), start.sp), hint);
         for _ in 0..FORKS {
-            let Some(walk) = self.walks.get(&place) else { break };
+            let Some(walk) = self.walks.get_mut(&place) else { break };
             let returns_to = |slot| read(slot).map(unwind::return_address);
             match walk.returns.iter().find(|&&(slot, address)| returns_to(slot) != Some(address)) {
                 // Two stacks that start alike are kept apart by the caller at which they differ.
                 Some(&(slot, _)) => place = mix(place, returns_to(slot).unwrap_or(0)),
-                None if log.holds(walk.key) => return (walk.key, walk.frameworks),
+                None if walk.checked == log.eighth() || log.holds(walk.key) => {
+                    walk.checked = log.eighth();
+                    return (walk.key, walk.frameworks);
+                }
                 None => break,
             }
         }
