@@ -2,9 +2,10 @@
 //! gadgets.py fault on the fake driver.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::run::Run;
 use crate::support::{Driver, succeed};
@@ -28,7 +29,7 @@ fn traced_programs() -> Vec<Value> {
     let folder = tempfile::tempdir().unwrap();
     let text = include_str!("non_finite.py");
     let line = 1 + text.lines().position(|line| line.ends_with("# the failing line")).unwrap();
-    let plan = serde_json::json!({"look": {
+    let plan = json!({"look": {
         "device": "cpu", "kernel": null, "place": {"node": null, "lines": [["job.py", line]]},
         "backward": false, "floats": true, "storages": false, "trace": true, "trace_after": 0,
     }});
@@ -40,14 +41,27 @@ fn traced_programs() -> Vec<Value> {
     serde_json::from_str(&succeed(command.env("PYTHONDONTWRITEBYTECODE", "1"))).unwrap()
 }
 
+const ZERO_BY_ZERO: &str = "for count in torch.tensor([[3, 1], [2, 2], [0, 4]]):
+    pooled = (torch.ones(2) * count) / count  # origin
+    gadgets.loss(pooled.tanh().sigmoid())";
+
+/// The file in which the second trial's shim described the failing op.
+fn record_of_trace(run: &Run) -> PathBuf {
+    let files = fs::read_dir(run.folder.join("bisect/trials/2")).unwrap().flatten();
+    let mut records = files.filter(|file| file.file_name().to_string_lossy().starts_with("op-"));
+    records.next().unwrap().path()
+}
+
+fn lead_afresh(run: &Run) -> Value {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpudiag"));
+    let again = command.args(["report", "--format", "json"]).arg(&run.folder).output().unwrap();
+    serde_json::from_slice::<Value>(&again.stdout).unwrap()["findings"][0].take()
+}
+
 #[test]
 #[ignore = "needs GPUDIAG_TEST_TORCH, a Python that has PyTorch"]
 fn a_nan_is_followed_to_its_origin_and_each_kind_gets_its_own_advice() {
-    let run = bisected(
-        "for count in torch.tensor([[3, 1], [2, 2], [0, 4]]):
-    pooled = (torch.ones(2) * count) / count  # origin
-    gadgets.loss(pooled.tanh().sigmoid())",
-    );
+    let run = bisected(ZERO_BY_ZERO);
     assert_eq!(run.results(), ["bad", "bad"], "{run}");
     run.assert_cause("non-finite-values", "observed");
     run.assert_on_line("/findings/0/culprit/location", "# origin");
@@ -57,15 +71,11 @@ fn a_nan_is_followed_to_its_origin_and_each_kind_gets_its_own_advice() {
     );
 
     // The answer is worked out again with each other program's record in place of this one's.
-    let files = fs::read_dir(run.folder.join("bisect/trials/2")).unwrap().flatten();
-    let mut records = files.filter(|file| file.file_name().to_string_lossy().starts_with("op-"));
-    let record = records.next().unwrap().path();
+    let record = record_of_trace(&run);
     let mut wrong = Vec::new();
     for program in traced_programs() {
         fs::write(&record, program["record"].to_string()).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gpudiag"));
-        let again = command.args(["report", "--format", "json"]).arg(&run.folder).output().unwrap();
-        let lead = &serde_json::from_slice::<Value>(&again.stdout).unwrap()["findings"][0];
+        let lead = lead_afresh(&run);
         let said = format!("{}\n{}\n{}", lead["summary"], lead["evidence"], lead["next"]);
         let mut words = program["words"].as_array().unwrap().iter().filter_map(Value::as_str);
         if lead["culprit"]["location"]["line"] != program["origin"]
@@ -109,4 +119,34 @@ for starts, scale in ((lengths.cumsum(0) - lengths, 1.0), (lengths, 0.5)):
         run.assert_says("/findings/0/evidence", words);
     }
     assert_eq!(run.results(), ["bad"]);
+}
+
+#[test]
+#[ignore = "needs GPUDIAG_TEST_TORCH, a Python that has PyTorch"]
+fn a_nan_that_came_through_a_collective_is_followed_into_the_rank_that_made_it() {
+    let run = bisected(ZERO_BY_ZERO);
+    let record = record_of_trace(&run);
+    let made = fs::read_to_string(&record).unwrap();
+    let mut received: Value = serde_json::from_str(&made).unwrap();
+    received["trails"]["chance"]["how"] = json!("received");
+    received["trails"]["chance"]["origin"]["name"] = json!("c10d::allreduce_");
+    fs::write(&record, received.to_string()).unwrap();
+    let lead = lead_afresh(&run);
+    assert!(lead["summary"].to_string().contains("from another rank"), "{lead:#}");
+    assert!(lead["culprit"].is_null(), "{lead:#}");
+
+    fs::write(record.with_file_name("op-1-1-0.json"), made).unwrap();
+    let lead = lead_afresh(&run);
+    assert!(lead["summary"].to_string().contains("aten::div divided 0 by 0"), "{lead:#}");
+    assert!(lead["evidence"].to_string().contains("got it from c10d::allreduce_"), "{lead:#}");
+    assert_eq!(lead["grade"], "inferred");
+}
+
+#[test]
+#[ignore = "needs GPUDIAG_TEST_TORCH, a Python that has PyTorch"]
+fn a_negative_probability_is_not_called_a_nan_for_the_words_of_its_assert() {
+    let run = bisected("gadgets.sample(torch.tensor([0.5, -0.25, 0.75]))");
+    run.assert_is("/findings/0/cause", "device-assert");
+    run.assert_says("/summary", "the negative value -0.25 at [1] of `chances`");
+    assert!(!run.at("/findings").to_string().contains("non-finite-values"), "{run}");
 }

@@ -65,3 +65,9 @@ def loss(chance: torch.Tensor) -> torch.Tensor:
 def bags(values: torch.Tensor, offsets: torch.Tensor, scale: float) -> torch.Tensor:
     device_assert((offsets.diff() >= 0).all(), "end >= begin")
     return values * scale
+
+
+@torch.library.custom_op("gadgets::sample", mutates_args=())
+def sample(chances: torch.Tensor) -> torch.Tensor:
+    device_assert((chances >= 0).all(), "probability tensor contains either `inf`, `nan` or element < 0")
+    return chances.argmax()
