@@ -7,7 +7,7 @@
 //! polls it now and then. docs/breadcrumbs.md has the measurements.
 
 use super::cuda::driver::{Driver, Handle, Status};
-use super::state::streams::{IN_FLIGHT, Streams};
+use super::state::streams::Streams;
 use super::state::{Mode, Recorder};
 use crate::codes::CudaError;
 use crate::evidence::calls::{Device, StreamKind};
@@ -63,10 +63,7 @@ pub fn plan(
     let (page, crumbs) = (context.page?, context.crumbs.as_mut()?);
     let cell = crumbs.address + 16 * u64::from(slot.index);
     let page = &pages[usize::from(page)];
-    if stream.reached < stream.last_crumbs[0] {
-        stream.reached = page.reached(slot.index.into());
-    }
-    let keeping_up = stream.reached >= stream.last_crumbs[0];
+    let keeping_up = page.reached(slot.index.into()) >= stream.last_crumbs[0];
     let (side_slot, side_number) = crumbs.side_last;
     let breadcrumb = if keeping_up && need != Need::FromTheSide {
         Breadcrumb::Inline { address: cell + 8 }
@@ -85,8 +82,7 @@ pub fn plan(
     } else {
         return None;
     };
-    stream.last_crumbs.copy_within(1.., 0);
-    stream.last_crumbs[IN_FLIGHT - 1] = number;
+    stream.last_crumbs = [stream.last_crumbs[1], number];
     Some(breadcrumb)
 }
 
@@ -142,7 +138,7 @@ mod tests {
     use crate::preload::state::streams::{Crumbs, Slot};
     use crate::wire::shared::Page;
 
-    /// One stream, whose GPU has yet to reach its last breadcrumbs if it `is_behind`.
+    /// One stream, whose GPU has yet to reach its last two breadcrumbs if it `is_behind`.
     fn one_stream(queues: usize, is_behind: bool) -> Streams {
         let mut streams = Streams::new(Vec::leak(vec![Page::default(), Page::default()]));
         let id = streams.add_context(1, Device::default(), queues);
@@ -151,7 +147,7 @@ mod tests {
         context.crumbs = Some(Crumbs { address: 4096, side: 2, side_owner: 0, side_last: (0, 0) });
         context.active = 1;
         stream.slot = Some(Slot { index: 0, event: 3 });
-        stream.last_crumbs = [u64::from(is_behind); IN_FLIGHT];
+        stream.last_crumbs = if is_behind { [4, 5] } else { [0, 0] };
         streams
     }
 

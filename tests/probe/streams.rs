@@ -210,7 +210,7 @@ fn a_busy_stream_does_not_hold_up_another_streams_breadcrumbs() {
 
 #[test]
 fn a_fault_is_placed_at_any_depth_of_a_backlog() {
-    for depth in [1, 7, 8, 9, 40] {
+    for depth in [1, 2, 3, 40] {
         for run in run_both_ways(&format!(
             "START(gpu.wait_flag, NULL, &go, 0);
             for (int i = 1; i < {depth}; i++) NOOP(NULL);

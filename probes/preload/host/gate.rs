@@ -8,7 +8,9 @@ use crate::wire;
 /// How long the program waits for the probe to step out, in microseconds.
 const PATIENCE: u64 = 500_000;
 
-/// While it is closed, the probe does without.
+/// While it is closed, the probe does without. Every launch writes to it, so it has a cache line
+/// to itself.
+#[repr(align(128))]
 pub struct Gate {
     inside: AtomicU32,
     closed: AtomicU32,

@@ -116,7 +116,8 @@ impl NativeStacks {
             match walk.returns.iter().find(|&&(slot, address)| returns_to(slot) != Some(address)) {
                 // Two stacks that start alike are kept apart by the caller at which they differ.
                 Some(&(slot, _)) => place = mix(place, returns_to(slot).unwrap_or(0)),
-                None if walk.checked == log.eighth() || log.holds(walk.key) => {
+                None if walk.checked == log.eighth() => return (walk.key, walk.frameworks),
+                None if log.holds(walk.key) => {
                     walk.checked = log.eighth();
                     return (walk.key, walk.frameworks);
                 }

@@ -11,9 +11,6 @@ use crate::wire::shared::{PAGES, Page, SLOTS};
 /// Microseconds after its last call, which may have been a wait that is still pending.
 const ACTIVE_FOR: u64 = 1_000_000;
 const STREAM_LIMIT: usize = PAGES * SLOTS + 4096;
-/// A launch takes several times as long to reach the GPU as to make, so a GPU that has nothing
-/// else to do can still be this many breadcrumbs behind.
-pub const IN_FLIGHT: usize = 8;
 
 pub struct Context {
     pub handle: Handle,
@@ -54,10 +51,8 @@ pub struct Stream {
     pub kind: StreamKind,
     pub context: u32,
     pub slot: Option<Slot>,
-    /// The numbers of its last breadcrumbs, the oldest first.
-    pub last_crumbs: [u64; IN_FLIGHT],
-    /// What its slot held at the last look. The GPU's writes make each look a cache miss.
-    pub reached: u64,
+    /// The numbers of its last two breadcrumbs, the older first.
+    pub last_crumbs: [u64; 2],
     pub refuses_crumbs: bool,
     pub refuses_events: bool,
     /// Calls that are submitting work to it now, and when the first of them began.
@@ -173,8 +168,7 @@ impl Streams {
             kind,
             context,
             slot: None,
-            last_crumbs: [0; IN_FLIGHT],
-            reached: 0,
+            last_crumbs: [0; 2],
             refuses_crumbs: false,
             refuses_events: false,
             callers: 0,
@@ -202,7 +196,7 @@ impl Streams {
         let stream = self.by_id.values_mut().filter(spare).min_by_key(|stream| stream.entered)?;
         stream.event_is_last = false;
         stream.covered = 0;
-        stream.last_crumbs = [0; IN_FLIGHT];
+        stream.last_crumbs = [0; 2];
         stream.slot.take()
     }
 
