@@ -133,13 +133,9 @@ fn check_all(folder: &str, must_find_cause: impl Fn(&str, &Value) -> bool) {
 }
 
 #[test]
-fn every_case_that_can_run_has_a_recording() {
+fn every_case_has_a_recording() {
     let mut missing = truths();
-    missing.retain(|name, truth| {
-        !truth["flags"].as_str().is_some_and(|flags| flags.starts_with("--mode guard"))
-            && !is_recorded(name)
-            && !is_recorded(&format!("scenes/{name}"))
-    });
+    missing.retain(|name, _| !is_recorded(name) && !is_recorded(&format!("scenes/{name}")));
     assert_eq!(Vec::from_iter(missing.keys()), [""; 0]);
 }
 

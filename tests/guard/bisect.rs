@@ -47,6 +47,7 @@ fn one_trial_finds_the_overrun_that_reaches_the_damaged_value() {
         "497 to 512 bytes past the end of a buffer of 4,096 bytes",
     );
     assert_eq!(run.results().len(), 1);
+    assert!(!run.at("/notes").to_string().contains("another way"), "{run}");
 }
 
 #[test]

@@ -47,6 +47,14 @@ fn it_guards_less_when_memory_runs_short() {
 }
 
 #[test]
+fn a_request_for_more_than_the_gpu_has_is_not_counted_as_unguarded() {
+    let text = "EXPECT(cuMemAlloc_v2(&(CUdeviceptr){0}, 1L << 42), 2); NOOP(0); return finish();";
+    let run = guarded(text).finish();
+    run.assert_clean(1);
+    assert!(!run.at("/unseen").to_string().contains("unguarded"), "{run}");
+}
+
+#[test]
 fn spare_blocks_count_as_free_and_give_way_to_any_allocation() {
     guarded(
         "size_t before = free_bytes();

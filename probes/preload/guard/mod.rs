@@ -126,6 +126,9 @@ impl Allocator<'_> {
         let counters = &self.recorder.shared.header().guard;
         match address {
             Ok(_) => counters.guarded.add(size),
+            // It will fail anyway, so nothing runs unguarded.
+            Err(Unguarded::MemoryShort)
+                if self.guard.book().gpus.values().all(|gpu| size > gpu.total) => {}
             Err(why) => counters.unguarded(why).add(size),
         }
         address.ok()

@@ -33,6 +33,7 @@ pub struct Gpu {
     unfit: Option<Unguarded>,
     /// As of the last time that pages were asked for.
     free: u64,
+    pub total: u64,
     /// When that was, and the size that there was no room for.
     short_of: Option<(u64, u64)>,
 }
@@ -55,7 +56,7 @@ impl Allocator<'_> {
                 // Between such GPUs, `cudaMemcpy` cannot be relied on for virtual memory.
                 _ => (!self.driver.is_peer_of_all(device)).then_some(Unguarded::Shared),
             };
-            let gpu = Gpu { page, properties, unfit, free: 0, short_of: None };
+            let gpu = Gpu { page, properties, unfit, free: 0, total: u64::MAX, short_of: None };
             let blocks: Vec<_> = {
                 let book = &mut *self.guard.book();
                 book.gpus.insert(device, gpu);
@@ -128,7 +129,7 @@ impl Allocator<'_> {
         let needed = length.saturating_add(total / RESERVE_OF_TOTAL);
         let surplus = usage.spare.saturating_sub(usage.most_live.max(SPARE_KEPT));
         let released = self.release_finished(device, surplus.max(needed.saturating_sub(free)));
-        gpu.free = free + released;
+        (gpu.free, gpu.total) = (free + released, total);
         let usage = Usage { spare: usage.spare.saturating_sub(released), ..usage };
         let has_room = gpu.free >= needed
             && usage.spare <= usage.most_live.max(total / SPARE_OF_TOTAL)

@@ -60,6 +60,17 @@ pub fn points_to_const(declared: &str) -> bool {
     declared.rsplit_once('*').is_some_and(|(target, _)| target.trim_end().ends_with("const"))
 }
 
+/// The size of what a pointer of this type points to, which is its alignment too. 1 if unknown.
+pub fn element_size(declared: &str) -> u64 {
+    match declared.trim_start_matches("unsigned ").split([' ', '*']).next() {
+        Some("float4" | "int4" | "uint4" | "double2" | "longlong2") => 16,
+        Some("float2" | "int2" | "uint2" | "double" | "long") => 8,
+        Some("float" | "int" | "__half2") => 4,
+        Some("short" | "__half" | "__nv_bfloat16") => 2,
+        _ => 1,
+    }
+}
+
 impl Parameter {
     pub fn is_pointer(&self) -> Option<bool> {
         let declared = self.declared.as_ref()?.replace("restrict", "").replace("const", "");

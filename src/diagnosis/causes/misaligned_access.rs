@@ -85,7 +85,8 @@ fn odd_pointers(case: &Case<'_>, work: &Work) -> Vec<String> {
         alignment(pointer.address) < width && !pointer.may_be_stale() && is_news(pointer)
     });
     odd.sort_by_key(|pointer| {
-        (alignment(pointer.address) >= needed(pointer), pointer.inside.is_some())
+        let needed = pointer.declared.as_deref().map_or(1, parameters::element_size);
+        (alignment(pointer.address) >= needed, pointer.inside.is_some())
     });
     let described = odd.into_iter().filter_map(|pointer| {
         let region = view.process.ledger.region_at(pointer.address, work.call.tick)?;
@@ -102,18 +103,6 @@ fn odd_pointers(case: &Case<'_>, work: &Work) -> Vec<String> {
 
 fn alignment(address: u64) -> u64 {
     1 << (address | WIDEST).trailing_zeros()
-}
-
-/// What the pointer's declared type needs, where that is known.
-fn needed(pointer: &Pointer) -> u64 {
-    let declared = pointer.declared.as_deref().unwrap_or_default();
-    match declared.trim_start_matches("unsigned ").split([' ', '*']).next() {
-        Some("float4" | "int4" | "uint4" | "double2" | "longlong2") => 16,
-        Some("float2" | "int2" | "uint2" | "double" | "long") => 8,
-        Some("float" | "int" | "__half2") => 4,
-        Some("short" | "__half" | "__nv_bfloat16") => 2,
-        _ => 1,
-    }
 }
 
 /// cuFFT needs both its arrays aligned as complex numbers, even one of real numbers. It says only

@@ -181,6 +181,34 @@ static void cost() {
   }
 }
 
+// The "64 threads" of workloads/many_queues.cu, each with the driver calls that the probe adds.
+static void threads() {
+  std::vector<CUstream> streams(64);
+  std::vector<CUevent> events(64);
+  for (auto& each : streams) cuStreamCreate(&each, CU_STREAM_NON_BLOCKING);
+  for (auto& each : events) cuEventCreate(&each, CU_EVENT_DISABLE_TIMING);
+  bool writes = way == "inline", records = way != "none";
+  auto launch = [&](int own) {
+    cudaSetDevice(0);
+    for (int i = 0; i < 300; i++) {
+      if (writes) cuStreamWriteValue64(streams[own], slot + 16 * own, i, 0);
+      busy<<<1, 32, 0, streams[own]>>>(0);
+      if (records) cuEventRecord(events[own], streams[own]);
+    }
+  };
+  double times[5];
+  for (double& time : times) {
+    double start = microseconds();
+    std::vector<std::thread> all;
+    for (int own = 0; own < 64; own++) all.emplace_back(launch, own);
+    for (auto& thread : all) thread.join();
+    cudaDeviceSynchronize();
+    time = (microseconds() - start) / 1000;
+  }
+  std::sort(times, times + 5);
+  printf("threads %s: %.1f ms\n", way.c_str(), times[2]);
+}
+
 int main(int argc, char** argv) {
   if (argc < 3 || cudaFree(0) != cudaSuccess) return 2;
   std::string experiment = argv[1];
@@ -201,6 +229,7 @@ int main(int argc, char** argv) {
     if (experiment == "block") block(false, atoi(argv[3])), block(true, atoi(argv[3]));
     if (experiment == "dependent") dependent();
     if (experiment == "cost") cost();
+    if (experiment == "threads") threads();
     if (experiment == "capacity") capacity();
   }
 }

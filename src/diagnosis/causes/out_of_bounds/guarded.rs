@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::diagnosis::case::Case;
 use crate::diagnosis::case::view::{View, subject};
+use crate::diagnosis::case::{Case, parameters};
 use crate::diagnosis::names;
 use crate::evidence::replay::{Decider, Limit};
 use crate::evidence::run::guard::Overrun;
@@ -72,7 +72,10 @@ pub fn by_margin(case: &Case<'_>) -> Option<Finding> {
 
 /// The finding, and the work that wrote, if that is known.
 pub fn in_padding(view: View<'_>, overrun: &Overrun) -> (Finding, Option<Site>) {
-    let reach = counted(overrun.reach, "byte");
+    // A write can leave an element's last bytes as they were, as halving a float does.
+    let element = element_size(view, overrun).unwrap_or(1);
+    let reach =
+        counted(overrun.reach.checked_next_multiple_of(element).unwrap_or(overrun.reach), "byte");
     let buffer = overrun.buffer.as_ref();
     let past = format!("{reach} past the end of {}", buffer.map_or("a buffer".into(), sized));
     let runs_over = |used: &&Use| match (used.kind, buffer) {
@@ -106,6 +109,16 @@ pub fn in_padding(view: View<'_>, overrun: &Overrun) -> (Finding, Option<Site>) 
         .as_ref()
         .map_or(copy.map(|_| Blame::Program), |it| super::calls::caller(view, &it.call));
     (Finding { culprit, blame, ..finding }, writer)
+}
+
+/// By the type with which the writer was given the buffer.
+fn element_size(view: View<'_>, overrun: &Overrun) -> Option<u64> {
+    let (writer, buffer) = (overrun.writer.as_ref()?, overrun.buffer.as_ref()?);
+    let kernel = view.process.kernels.get(&writer.kernel()?)?;
+    let given = writer.pointers_into(buffer).next()?.offset;
+    let position = kernel.parameters.iter().position(|&(offset, _)| offset as usize == given)?;
+    let size = parameters::element_size(names::parameter_types(&kernel.name)?.get(position)?);
+    buffer.size.is_multiple_of(size).then_some(size)
 }
 
 fn site(view: View<'_>, used: &Use) -> Site {
