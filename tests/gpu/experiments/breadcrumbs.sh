@@ -8,6 +8,7 @@ ways=none,event,inline,side,urgent
 "$program" cost $ways
 "$program" dependent $ways
 "$program" capacity $ways
+"$program" threads none,event,inline
 for gap in 25 0; do
   for way in none inline side helper batch; do
     for kind in 0 1 0; do "$program" paced $way $kind $gap; done
