@@ -139,6 +139,21 @@ fn tracebacks_of_notebooks_and_unknown_loggers_are_read() {
 }
 
 #[test]
+fn an_exception_that_quotes_a_frame_still_ends_its_traceback() {
+    let raised = "RuntimeError: it was overwritten. Stack trace: File \"b.py\", line 2, in g";
+    for (before, frames) in [("", 0), ("  File \"a.py\", line 1, in f\n    g()\n", 1)] {
+        let exception = read_output(format!("{before}{raised}").as_bytes()).exception.unwrap();
+        assert_eq!((&*exception.text, exception.stack.len()), (raised, frames));
+    }
+}
+
+#[test]
+fn an_error_is_found_in_a_traceback_that_was_joined_into_one_line() {
+    let text = "rpc failed: File \"m.py\", line 4, in run OutOfMemoryError: CUDA out of memory.";
+    assert_eq!(read_output(text.as_bytes()).errors.len(), 1);
+}
+
+#[test]
 fn a_new_traceback_is_read_after_a_flood_of_old_ones() {
     let traceback = |file, exception| {
         format!(

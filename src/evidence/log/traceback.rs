@@ -60,6 +60,12 @@ pub fn is_exception(text: &str) -> bool {
     EXCEPTION.is_match(text) && !text.starts_with("Error")
 }
 
+/// A line with an exception's message is no frame, though the message may quote one, or a server
+/// may have joined a whole traceback into it.
+fn has_message(text: &str) -> bool {
+    text.contains("Error: ") || text.contains("Exception: ")
+}
+
 impl Traceback {
     /// The traceback that this line is the heading of.
     pub fn headed(text: &str) -> Option<Self> {
@@ -74,7 +80,7 @@ impl Traceback {
 
     /// Whether this line is a frame, and so starts a traceback whose heading was cut off.
     pub fn is_frame(text: &str) -> bool {
-        FRAME.is_match(text)
+        FRAME.is_match(text) && !has_message(text)
     }
 
     pub fn take<'a>(&mut self, text: &'a str) -> Part<'a> {
@@ -84,7 +90,9 @@ impl Traceback {
         let text = self.without_prefix(text);
         let indented = text.starts_with(' ');
         let fancy = || FANCY_FRAMES.iter().find_map(|form| form.captures(text));
-        if let Some(found) = FRAME.captures(text).or_else(fancy) {
+        if let Some(found) = FRAME.captures(text).or_else(fancy)
+            && !has_message(text)
+        {
             if self.frames.len() == FRAMES_KEPT {
                 self.frames.remove(FRAMES_KEPT / 2);
             }
