@@ -29,8 +29,8 @@ const NO_TROUBLE: &str = r"\b(?:0|no) (?:errors?|fail\w+)|(?:error|fail\w*) ?[:=
 /// Python's own exceptions for a mistake in the program or its input, the frameworks' for shapes
 /// and gradients, and the system's for files and ports.
 const HOSTS_OWN: &str = concat!(
-    r"^(?:[\w.]+\.)?(?:Key|Index|Name|UnboundLocal|Attribute|Type|Syntax|Indentation|ZeroDivision|Recursion|FileNotFound|FileExists",
-    r"|Permission|IsADirectory|NotADirectory|Unicode\w+|JSONDecode|ModuleNotFound|Unpickling|Parser|HTTP|URL|Value)Error\b",
+    r"^(?:[\w.]+\.)?(?:Key|Index|Name|UnboundLocal|Attribute|Type|Syntax|Indentation|ZeroDivision|Recursion|FileExists",
+    r"|Permission|IsADirectory|NotADirectory|Unicode\w+|JSONDecode|(?:File|Module|Package|Dataset|Repository|Revision|\w*Entry)NotFound|GatedRepo|Unpickling|Parser|HTTP|URL|Value)Error\b",
     r"|shapes cannot be multiplied|size mismatch|must match the size|is invalid for input of size|loading state_dict|No space left",
     r"|Sizes of tensors must match|weight of size \[|Incompatible shapes|expects each tensor to be equal|must have the same dtype",
     r"|expected scalar type|modified by an inplace operation|does not require grad|through the graph a second time",
@@ -53,9 +53,8 @@ pub fn without_fault(log: &Log, platform: Platform) -> Report {
         report.notes.extend(step.kind.works_on(platform).then_some(step.text));
         report
     };
-    let about_gpus = Pattern::new(ABOUT_GPUS);
     let complaints = complaints(log);
-    let on_gpu = complaints.iter().find(|line| about_gpus.matches(&line.text));
+    let on_gpu = complaints.iter().find(|line| is_about_gpus(&line.text));
     let exception = peers::own_exception(log).or(log.exception.as_ref());
     if let Some(line) = on_gpu.filter(|line| line.kind == LineKind::Message || exception.is_none())
     {
@@ -94,7 +93,7 @@ pub fn without_fault(log: &Log, platform: Platform) -> Report {
     // What a healthy program prints, or the work that it reports, is the evidence for `clean`.
     let looks_well = |line: &Line| line.is_progress() || matches!(line.kind, LineKind::Noise(_));
     if !log.lines.iter().any(looks_well)
-        && let Some(line) = said(log).rfind(|line| about_gpus.matches(&line.text))
+        && let Some(line) = said(log).rfind(|line| is_about_gpus(&line.text))
     {
         let what = "the log shows no error that gpudiag knows, but no finished work either";
         return unknown(what, Some((line.at, &line.text)));
@@ -123,6 +122,11 @@ pub fn after_warning(log: &Log, origin: &Origin) -> Option<Report> {
     })
 }
 
+fn is_about_gpus(text: &str) -> bool {
+    // The system's words for a full disk.
+    Pattern::new(ABOUT_GPUS).matches(&text.replace("space left on device", ""))
+}
+
 fn failed_of(exception: &Exception) -> Report {
     let place = OwnCode::default().location(&exception.stack);
     let place = place.map(|frame| format!(" at {}", frame.place())).unwrap_or_default();
@@ -133,8 +137,7 @@ fn failed_of(exception: &Exception) -> Report {
 
 /// The lines that tell of trouble, and after which the program is not seen to work on.
 fn complaints(log: &Log) -> Vec<&Line> {
-    let [marked, trouble, no_trouble, about_gpus] =
-        [MARKED, TROUBLE, NO_TROUBLE, ABOUT_GPUS].map(Pattern::new);
+    let [marked, trouble, no_trouble] = [MARKED, TROUBLE, NO_TROUBLE].map(Pattern::new);
     let is_accounted_for = |line: &Line| {
         log.errors
             .iter()
@@ -148,9 +151,9 @@ fn complaints(log: &Log) -> Vec<&Line> {
         let is_open = match line.kind {
             _ if !is_marked && !trouble.matches(text) => false,
             // A program may well go on after the GPU has failed it, on the CPU or with wrong results.
-            LineKind::Message if about_gpus.matches(text) => is_marked || progress < WORKED_ON,
+            LineKind::Message if is_about_gpus(text) => is_marked || progress < WORKED_ON,
             LineKind::Message => progress < if is_marked { WORKED_ON } else { 1 },
-            _ => progress == 0 && about_gpus.matches(text),
+            _ => progress == 0 && is_about_gpus(text),
         };
         if is_open && !no_trouble.matches(text) && !is_accounted_for(line) {
             found.push((!is_marked, line));
@@ -164,7 +167,6 @@ fn complaints(log: &Log) -> Vec<&Line> {
 
 /// Whether it is a plain mistake, or one that the program's own code raised, far from any GPU code.
 pub fn is_the_hosts(exception: &Exception) -> bool {
-    let about_gpus = Pattern::new(ABOUT_GPUS);
     let raised_here = exception.stack.first().is_some_and(|frame| {
         let source = frame.source.as_deref().unwrap_or_default().trim_start();
         (source.starts_with("raise ") || source.starts_with("assert "))
@@ -173,12 +175,12 @@ pub fn is_the_hosts(exception: &Exception) -> bool {
     // The folders above a package are the user's, and are often named after GPUs.
     let in_gpu_code = exception.stack.iter().take(FRAMES_THAT_COUNT).any(|frame| {
         let package = frame.file.as_deref().and_then(|file| file.split_once("-packages"));
-        package.is_some_and(|(_, inside)| about_gpus.matches(inside))
+        package.is_some_and(|(_, inside)| is_about_gpus(inside))
     });
     let checks_gpu = raised_here
-        && exception.stack[0].source.as_ref().is_some_and(|source| about_gpus.matches(source));
+        && exception.stack[0].source.as_ref().is_some_and(|source| is_about_gpus(source));
     (raised_here || Pattern::new(HOSTS_OWN).matches(&exception.text))
-        && !(in_gpu_code || checks_gpu || about_gpus.matches(&exception.text))
+        && !(in_gpu_code || checks_gpu || is_about_gpus(&exception.text))
 }
 
 /// The line at which the log stops, if that is inside a stack or a piece of work.
@@ -218,6 +220,8 @@ mod tests {
             Outcome::Failed,
             &[
                 &raised("/gpu-jobs/a.py", "x = batch['mask'].cuda()", "KeyError: 'mask'"),
+                &raised("a.py", "f.write(x)", "OSError: [Errno 28] No space left on device"),
+                &raised("a.py", "load()", "datasets.exceptions.DatasetNotFoundError: no 'x'"),
                 "Error occurred in the sampler:\n\nSizes of tensors must match",
                 "!!! Exception during processing !!! mat1 and mat2 shapes cannot be multiplied",
                 &format!(
