@@ -156,7 +156,21 @@ impl Recorder {
         }
     }
 
+    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.try_lock().unwrap_or_else(|| self.wait_for_lock())
+    }
+
+    /// The lock is held for about a microsecond. Once a thread sleeps on it the standard mutex stops
+    /// spinning, and each release then costs a system call.
+    #[cold]
+    fn wait_for_lock(&self) -> MutexGuard<'_, State> {
+        for doublings in 2..10 {
+            (0..1 << doublings).for_each(|_| std::hint::spin_loop());
+            if let Some(state) = self.try_lock() {
+                return state;
+            }
+        }
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
