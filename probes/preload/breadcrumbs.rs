@@ -58,8 +58,7 @@ pub fn plan(
     if mode != Mode::Record && event_will_do && stream.is_idle() {
         return None;
     }
-    // A side stream that shared a queue could be held up by another stream, or hold that up.
-    let spare_queue = context.active + 1 < context.queues;
+    let spare_queue = context.has_spare_queue();
     let (page, crumbs) = (context.page?, context.crumbs.as_mut()?);
     let cell = crumbs.address + 16 * u64::from(slot.index);
     let page = &pages[usize::from(page)];

@@ -181,3 +181,19 @@ fn threads_allocate_and_free_side_by_side() {
     run.assert_clean(900);
     run.assert_says("/notes", "918 buffers");
 }
+
+#[test]
+fn a_kernel_that_was_given_padded_memory_may_wait_for_later_work() {
+    let text =
+        "static CUresult wait_for_peer(const void *params) { return fakeAwait(&go, 10000) ? 0 : 702; }
+        SCENE {
+            CUdeviceptr padded = ALLOCATE(8);
+            CUstream a = apart(), b = apart();
+            CHECK(LAUNCH(KERNEL(\"wait_for_peer\", wait_for_peer, 8), a, &padded));
+            CHECK(LAUNCH(gpu.set_flag, b, &(int *){&go}));
+            return cuCtxSynchronize() ? 3 : 0;
+        }";
+    for queues in ["1", "8"] {
+        guarded(text).env("CUDA_DEVICE_MAX_CONNECTIONS", queues).finish().assert_clean(2);
+    }
+}

@@ -17,6 +17,7 @@ use crate::preload::cuda::driver::{Handle, Status};
 use crate::preload::cuda::launch::Launch;
 use crate::preload::log::CACHE_LIMIT;
 use crate::preload::state::State;
+use crate::preload::state::streams::Streams;
 use crate::wire::event::{Action, Event};
 
 /// As a float of any width it is small and not zero: a kernel that reads it and masks the result
@@ -46,6 +47,12 @@ pub struct Sample {
     tick: u64,
 }
 
+impl Sample {
+    fn has_landed(&self, streams: &Streams) -> bool {
+        streams.progress(self.stream.1) > self.tick
+    }
+}
+
 #[derive(Default)]
 pub struct Canaries {
     is_set_up: bool,
@@ -72,7 +79,7 @@ impl Canaries {
             return;
         }
         for sample in std::mem::take(&mut self.samples) {
-            let has_landed = state.streams.progress(sample.stream.1) > sample.tick;
+            let has_landed = sample.has_landed(&state.streams);
             if !has_landed && !all {
                 self.samples.push(sample);
                 continue;
@@ -115,6 +122,16 @@ impl Canaries {
         count <= FIRST_LAUNCHES || count.is_power_of_two() || matches!(self.told, [(1..), 0])
     }
 
+    /// A copy after a kernel takes up a hardware queue until the kernel ends. With none left, a kernel
+    /// that waits for later work would wait for ever, so one stream at a time may take a spare one.
+    fn has_queue_for(&self, streams: &mut Streams, id: u64) -> bool {
+        let is_in_the_way = |sample: &Sample| {
+            sample.before.is_some() && sample.stream.1 != id && !sample.has_landed(streams)
+        };
+        !self.samples.iter().any(is_in_the_way)
+            && streams.stream_and_context(id).is_some_and(|(_, context)| context.has_spare_queue())
+    }
+
     pub fn end_contexts(&mut self, is_ended: impl Fn(Handle, u32) -> bool) {
         self.streams.retain(|&(context, device), _| !is_ended(context, device));
     }
@@ -141,10 +158,14 @@ impl Allocator<'_> {
     /// Copies the padding of the buffers that a launch is given, if the launch is to be watched.
     /// `submit` takes the second copies.
     pub(super) fn watch(self, launch: &Launch<'_>, stream: Handle) -> Vec<Sample> {
+        let Some(_passes) = self.recorder.passes() else { return Vec::new() };
+        let Ok(id) = self.driver.stream_id(stream) else { return Vec::new() };
         let (mut blocks, tick) = {
             let (book, state) = (&mut *self.guard.book(), &mut *self.recorder.lock());
             book.canaries.collect(state, false);
-            if !book.canaries.watches(launch.kernel) {
+            if !book.canaries.watches(launch.kernel)
+                || !book.canaries.has_queue_for(&mut state.streams, id)
+            {
                 return Vec::new();
             }
             let tick = state.log.tick();
@@ -158,17 +179,15 @@ impl Allocator<'_> {
             (given.filter(|block| block.has_canary).collect::<Vec<_>>(), tick)
         };
         blocks.dedup_by_key(|block| block.made);
-        let Some(_passes) = self.recorder.passes() else { return Vec::new() };
         let sample = |block: &Block| {
-            let stream = (stream, self.driver.stream_id(stream).ok()?);
             let (before, slot) = self.slot().zip(self.slot())?;
-            self.copy(&block.buffer, stream.0, before).ok()?;
+            self.copy(&block.buffer, stream, before).ok()?;
             Some(Sample {
                 buffer: block.buffer.clone(),
                 made: block.made,
                 before: Some(before),
                 slot,
-                stream,
+                stream: (stream, id),
                 tick,
             })
         };

@@ -30,6 +30,13 @@ pub struct Context {
     pub queues: usize,
 }
 
+impl Context {
+    /// Whether the probe can leave work waiting without holding up another stream, or being held up.
+    pub fn has_spare_queue(&self) -> bool {
+        self.active + 1 < self.queues
+    }
+}
+
 pub struct Crumbs {
     /// The page's address for the GPU.
     pub address: u64,
