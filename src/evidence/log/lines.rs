@@ -105,11 +105,20 @@ struct Scanner<'a> {
     /// The number of the line at `next`.
     line: u64,
     read_until: u64,
-    repeats: FxHashMap<u64, (u32, Seen)>,
+    repeats: FxHashMap<u64, Repeat>,
     skimmed: usize,
     seeks_grave: bool,
     /// What lines are numbered by. A progress bar's carriage returns end lines, but are not counted.
     newline: u8,
+}
+
+/// What is known of the lines of one shape.
+#[derive(Clone, Copy)]
+struct Repeat {
+    times: u32,
+    seen: Seen,
+    /// It has a word of trouble and a grave one.
+    has_both: bool,
 }
 
 impl Scanner<'_> {
@@ -153,6 +162,12 @@ impl Scanner<'_> {
         self.next = position;
     }
 
+    /// `after` is from `line_end`, so only the byte before it can be a newline.
+    fn pass_line(&mut self, after: usize) {
+        self.line += u64::from(self.text[self.next..after].last() == Some(&self.newline));
+        self.next = after;
+    }
+
     /// Where the line at `next` ends, and where the one after it starts.
     fn line_end(&self) -> (usize, usize) {
         let furthest = self.text.len().min(self.next + LONGEST_LINE);
@@ -169,7 +184,7 @@ impl Scanner<'_> {
         if seen == Seen::News {
             self.read_until = self.read_until.max(self.offset + end as u64 + READ_AFTER_NEWS);
         }
-        self.move_to(after);
+        self.pass_line(after);
         self.unread = after;
         seen
     }
@@ -178,17 +193,19 @@ impl Scanner<'_> {
         let (end, after) = self.line_end();
         let lower = &self.lower[self.next..end];
         let shape = shape(lower);
-        let (times, seen) = self.repeats.get(&shape).copied().unwrap_or((0, Seen::Nothing));
         let other = if self.seeks_grave { &FINDER } else { &GRAVE_FINDER };
-        if self.skimmed > PATIENCE && seen == Seen::Nothing && !other.is_match(lower) {
+        let new = || Repeat { times: 0, seen: Seen::Nothing, has_both: other.is_match(lower) };
+        let Repeat { times, seen, has_both } =
+            self.repeats.get(&shape).copied().unwrap_or_else(new);
+        if self.skimmed > PATIENCE && seen == Seen::Nothing && !has_both {
             self.seeks_grave = !self.seeks_grave;
-            return self.move_to(after);
+            return self.pass_line(after);
         }
         match (times, seen) {
             (REPEATS_READ.., seen) if seen != Seen::News => {
                 self.skimmed += (end - self.next) / COUNTED_FOR_ONE_READ;
                 self.collector.count_again(seen, self.line);
-                self.move_to(after);
+                self.pass_line(after);
             }
             (times, _) => {
                 self.skimmed += end - self.next;
@@ -199,7 +216,8 @@ impl Scanner<'_> {
                     self.repeats.clear();
                 }
                 let seen = self.read_line();
-                self.repeats.insert(shape, (times.saturating_add(1), seen));
+                self.repeats
+                    .insert(shape, Repeat { times: times.saturating_add(1), seen, has_both });
             }
         }
     }
