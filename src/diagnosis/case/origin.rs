@@ -164,12 +164,8 @@ fn last_written<'a>(
 
 /// Whether the kernel declares the pointer as one to constants.
 pub fn only_reads(case: &Case<'_>, kernel: u64, pointer: &Pointer) -> bool {
-    case.view.process.kernels.get(&kernel).is_some_and(|kernel| {
-        let number =
-            kernel.parameters.iter().position(|&(offset, _)| offset as usize == pointer.offset);
-        let types = names::parameter_types(&kernel.name).unwrap_or_default();
-        number.and_then(|it| types.get(it)).is_some_and(|it| parameters::points_to_const(it))
-    })
+    parameters::declared_at(case.view, kernel, pointer.offset)
+        .is_some_and(|it| parameters::points_to_const(&it))
 }
 
 pub fn name_of(case: &Case<'_>, used: &Use) -> String {

@@ -56,6 +56,13 @@ impl Pointer {
     }
 }
 
+/// The C++ type of the kernel's parameter that starts at an offset, where its name holds that.
+pub fn declared_at(view: View<'_>, kernel: u64, offset: usize) -> Option<String> {
+    let kernel = view.process.kernels.get(&kernel)?;
+    let position = kernel.parameters.iter().position(|&(start, _)| start as usize == offset)?;
+    names::parameter_types(&kernel.name)?.into_iter().nth(position)
+}
+
 pub fn points_to_const(declared: &str) -> bool {
     declared.rsplit_once('*').is_some_and(|(target, _)| target.trim_end().ends_with("const"))
 }

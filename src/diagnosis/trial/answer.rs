@@ -33,15 +33,14 @@ impl Inquiry {
             },
         };
         let report = &mut answer.report;
-        // In guard mode a rerun is meant to end sooner, at the overrun.
-        let has_overrun = self.known.as_ref().is_some_and(|known| known.has_overrun);
+        // A rerun in guard mode that ended at the overrun has not failed in another way.
         if rate.bad > 0 {
             report.notes.push(format!(
                 "it failed in the same way in {} of {}, not counting those with a change that stopped it",
                 rate.bad,
                 counted((rate.bad + rate.good).into(), "rerun")
             ));
-        } else if is_finished && !self.rows.is_empty() && !has_overrun {
+        } else if is_finished && !self.rows.is_empty() && !self.has_overrun() {
             self.did_not_fail(report);
         }
         match why_unfinished(end) {

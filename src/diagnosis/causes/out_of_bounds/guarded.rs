@@ -114,10 +114,8 @@ pub fn in_padding(view: View<'_>, overrun: &Overrun) -> (Finding, Option<Site>) 
 /// By the type with which the writer was given the buffer.
 fn element_size(view: View<'_>, overrun: &Overrun) -> Option<u64> {
     let (writer, buffer) = (overrun.writer.as_ref()?, overrun.buffer.as_ref()?);
-    let kernel = view.process.kernels.get(&writer.kernel()?)?;
     let given = writer.pointers_into(buffer).next()?.offset;
-    let position = kernel.parameters.iter().position(|&(offset, _)| offset as usize == given)?;
-    let size = parameters::element_size(names::parameter_types(&kernel.name)?.get(position)?);
+    let size = parameters::element_size(&parameters::declared_at(view, writer.kernel()?, given)?);
     buffer.size.is_multiple_of(size).then_some(size)
 }
 
