@@ -22,6 +22,67 @@ static COMPARES_INDEX: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 
+/// One of PyTorch's checks on values, by words in its condition or its function's name.
+pub struct Check {
+    words: &'static [&'static str],
+    summary: &'static str,
+    pub next: &'static str,
+}
+
+const NOT_PROBABILITIES: Check = Check {
+    words: &["multinomial"],
+    summary: "a kernel was given values that are infinite, NaN or negative",
+    next: "test the kernel's input with isfinite(); if the model runs in float16, try bfloat16 or float32",
+};
+const CHECKS: [Check; 7] = [
+    Check {
+        words: &["sum of probabilities <= 0"],
+        summary: "a row of the probabilities to sample from is all zero",
+        next: "look for a row that a mask or a filter has left all zero, and leave it at least one choice",
+    },
+    NOT_PROBABILITIES,
+    Check {
+        words: &["input_val", "target_val", "input >= 0"],
+        summary: "binary cross entropy was given a value that is NaN or outside 0 to 1",
+        next: "test the loss's input for NaN and its targets for their range, or pass logits to BCEWithLogitsLoss",
+    },
+    Check {
+        words: &["bernoulli"],
+        summary: "a probability to draw with is NaN or outside 0 to 1",
+        next: "test the probabilities for NaN and for their range; pass logits through a sigmoid first",
+    },
+    Check {
+        words: &["totalelements <= srcsize"],
+        summary: "masked_scatter's mask selects more elements than its source has",
+        next: "compare mask.sum() with source.numel(); in a multimodal model, the prompt has more placeholder tokens than there are features",
+    },
+    Check {
+        words: &["result_size == cumsum_ptr"],
+        summary: "repeat_interleave's output_size is not the sum of its repeats",
+        next: "pass repeats.sum() as output_size, or leave it out",
+    },
+    Check {
+        words: &["repeat >= 0"],
+        summary: "repeat_interleave was given a negative count",
+        next: "check the repeats' min(); counts that are differences of offsets need those sorted",
+    },
+];
+
+pub fn known_check(assert: &DeviceAssert) -> Option<&'static Check> {
+    CHECKS.iter().find(|check| mentions(assert, check.words))
+}
+
+fn mentions(assert: &DeviceAssert, words: &[&str]) -> bool {
+    let lower = format!("{} {}", assert.condition, assert.function).to_ascii_lowercase();
+    words.iter().any(|word| lower.contains(word))
+}
+
+/// An index must stay below a size. What may reach its bound is a count or a value.
+pub fn is_of_a_value(assert: &DeviceAssert) -> bool {
+    let is_strict = assert.condition.split(' ').any(|word| matches!(word, "<" | ">"));
+    known_check(assert).is_some() || !is_strict && assert.condition.contains(" <= ")
+}
+
 pub fn assert_finding(assert: &DeviceAssert) -> Finding {
     let finding = assert_meaning(assert);
     let find_the_op = StepKind::Run.step("names the line that launched this kernel");
@@ -31,10 +92,7 @@ pub fn assert_finding(assert: &DeviceAssert) -> Finding {
 /// The finding for a reader who knows which line launched the kernel.
 pub fn assert_meaning(assert: &DeviceAssert) -> Finding {
     let condition = assert.condition.as_str();
-    let about = |words: &[&str]| {
-        let lower = format!("{condition} {}", assert.function).to_ascii_lowercase();
-        words.iter().any(|word| lower.contains(word))
-    };
+    let about = |words: &[&str]| mentions(assert, words);
     let (cause, grade) = match () {
         () if SAYS_INDEX.is_match(condition) => (Cause::IndexOutOfRange, Grade::Observed),
         () if COMPARES_INDEX.is_match(condition) => (Cause::IndexOutOfRange, Grade::Inferred),
@@ -60,15 +118,11 @@ pub fn assert_meaning(assert: &DeviceAssert) -> Finding {
             "an index is outside the tensor or table that it selects from",
             "compare the indices' min() and max() with the size that they index",
         ),
-        _ if cause == Cause::NonFiniteValues || about(&["multinomial"]) => (
-            "a kernel was given values that are infinite, NaN or negative",
-            "test the kernel's input with isfinite(); if the model runs in float16, try bfloat16 or float32",
+        Cause::NonFiniteValues => (NOT_PROBABILITIES.summary, NOT_PROBABILITIES.next),
+        _ => known_check(assert).map_or(
+            ("the kernel stopped itself with an assert", "find what makes the condition false"),
+            |known| (known.summary, known.next),
         ),
-        _ if about(&["input_val", "target_val", "input >= 0"]) => (
-            "binary cross entropy was given a value that is NaN or outside 0 to 1",
-            "test the loss's input for NaN and its targets for their range, or pass logits to BCEWithLogitsLoss",
-        ),
-        _ => ("the kernel stopped itself with an assert", "find what makes the condition false"),
     };
     let finding = Finding::new(cause, grade, summary, check).because([evidence(assert)]);
     if !is_generated(assert) {
@@ -149,6 +203,15 @@ mod tests {
         {
             assert_eq!(cause(condition), Cause::NonFiniteValues, "{condition}");
         }
+    }
+
+    #[test]
+    fn a_bound_that_may_be_reached_is_not_that_of_an_index() {
+        let conditions = ["used <= room", "q >= 0 && q <= 255", "k < K", "0 <= k && K > k", "ok"];
+        let found = conditions.map(|condition| {
+            is_of_a_value(&DeviceAssert { condition: condition.into(), ..Default::default() })
+        });
+        assert_eq!(found, [true, true, false, false, false]);
     }
 
     #[test]

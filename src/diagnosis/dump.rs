@@ -327,6 +327,8 @@ mod tests {
         assert_eq!(top_cause(&bad_read(6, 0x401)), (Cause::MisalignedAccess, Grade::Observed));
         assert_eq!(top_cause(&bad_read(5, 0)), (Cause::OutOfBounds, Grade::Inferred));
         assert_eq!(top_cause(&bad_read(99, 0)).1, Grade::Suspected);
+        let overflow = report_on(&Scene::faulting(5, &[NOP, SPILL, EXIT], 2, 0));
+        assert_eq!(overflow.findings[0].summary, "kernel scale overflowed its stack");
         let trapped = Warp { halted_at: 1, broken: true, ..Warp::default() };
         let trap = (Cause::DeviceAssert, Grade::Observed);
         assert_eq!(top_cause(&Scene::of(&[TRAP, EXIT], trapped)), trap);

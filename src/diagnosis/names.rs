@@ -110,6 +110,17 @@ pub fn op(frames: &[Frame]) -> Option<String> {
     }
 }
 
+/// Whether the frames are those of an op that neither works in place nor takes `out=`.
+pub fn is_functional_op(frames: &[Frame]) -> bool {
+    let functions = frames.iter().rev().filter_map(|frame| frame.function.as_deref());
+    let outermost =
+        { functions }.find_map(|name| name.strip_prefix("at::_ops::")?.split_once("::"));
+    outermost.is_some_and(|(name, _)| {
+        let takes_out = ["out", "values", "output"].iter().any(|word| name.contains(word));
+        !name.ends_with('_') && !name.contains("__") && !takes_out
+    })
+}
+
 /// `add__Tensor` is the `Tensor` overload of `add_`.
 fn without_overload(name: &str) -> &str {
     let capital = name

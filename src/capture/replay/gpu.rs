@@ -85,6 +85,19 @@ impl Gpu {
         Ok(std::mem::ManuallyDrop::new(self.device.allocate(size as usize)?).address())
     }
 
+    /// Sets the size of the heap that `malloc` uses in kernels. None of them may have run yet.
+    pub fn set_heap(&self, size: u64) -> Result<(), Problem> {
+        let heap = sys::CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE;
+        // SAFETY: it takes no pointer.
+        unsafe { call!(self.driver, sys::cuCtxSetLimit(heap, size as usize)) }
+    }
+
+    /// Whether kernels can read ordinary host memory, through HMM or ATS.
+    pub fn reads_host_memory(&self) -> bool {
+        let pageable = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS;
+        self.device.attribute(pageable).is_ok_and(|can| can != 0)
+    }
+
     pub fn clear(&self, start: u64, size: u64) -> Result<(), Problem> {
         // SAFETY: it takes no pointer, and the driver checks the addresses.
         unsafe { call!(self.driver, sys::cuMemsetD8_v2(start, 0, size as usize)) }

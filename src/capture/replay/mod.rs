@@ -25,6 +25,7 @@ use crate::evidence::replay::WIDEST_MARGIN;
 use crate::evidence::scene::{Chunk, words};
 
 const LARGEST_CODE: u64 = 1 << 30;
+const LONGEST_LIST: usize = 1 << 20;
 
 /// Replays a reproducer's folder, and gives what `Engine::launch` does.
 pub fn run(
@@ -102,6 +103,13 @@ impl Engine {
     fn zeros(&self, size: u64) -> Result<u64> {
         let start = self.gpu.allocate(size).map_err(failed)?;
         self.gpu.clear(start, size).map(|()| start).map_err(failed)
+    }
+
+    /// The address of a new list of pointers, all with this value.
+    fn pointers_to(&self, address: u64) -> Result<u64> {
+        let list = address.to_le_bytes().repeat(LONGEST_LIST);
+        let start = self.gpu.allocate(list.len() as u64).map_err(failed)?;
+        self.gpu.write(start, &list).map(|()| start).map_err(failed)
     }
 
     /// New memory of at least this size, between two unmapped pages.

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,19 +23,19 @@ use tempfile::TempDir;
 
 use super::format::{Kind, Placement};
 use super::gpu::Kernel;
-use super::{Engine, change};
+use super::{Engine, change, relocate};
 use crate::capture::child;
 use crate::capture::supervise::dumps;
 use crate::evidence::calls::Device;
 use crate::evidence::dump::{self, Dump};
 use crate::evidence::log;
-use crate::evidence::replay::{Change, Ending, Failure, Margin, WIDEST_MARGIN};
+use crate::evidence::replay::{Change, Ending, Failure, LARGE_HEAP, Margin, WIDEST_MARGIN};
 use crate::evidence::run::work::Launch;
 use crate::evidence::scene::Scene;
 
 const OUTPUT: &str = "output";
 const DUMP: &str = "core.nvcudmp";
-/// What stands in for a null pointer is as large as the launch's other buffers, and at least this.
+/// What stands in for a bad pointer is as large as the launch's other buffers, and at least this.
 const SMALLEST_GIVEN_BUFFER: u64 = 64 << 20;
 const POLL: Duration = Duration::from_millis(20);
 /// How long an ended worker gets to give its GPU memory back.
@@ -262,11 +262,25 @@ impl Server {
             (replay.shared, replay.parameters) = (shared, parameters);
         }
         change::change_launch(&mut replay, &request.change);
-        if let Change::GiveBuffer(offset) = request.change {
-            let sizes = scene.reach(saved).into_iter().map(|buffer| buffer.size);
-            let zeros = engine.zeros(sizes.fold(SMALLEST_GIVEN_BUFFER, u64::max))?;
-            change::set_parameter(&mut replay, offset, 8, zeros as i64);
+        let sizes = scene.reach(saved).into_iter().map(|buffer| buffer.size);
+        let zeros = || engine.zeros(sizes.fold(SMALLEST_GIVEN_BUFFER, u64::max));
+        let (mut host, mut stand_in) = (&[][..], 0);
+        match &request.change {
+            Change::GiveBuffer(at) => change::set_parameter(&mut replay, *at, 8, zeros()? as i64),
+            Change::Repoint { host: ranges, to_pointers } => {
+                // The program's kernel could then follow them, and only its replay cannot.
+                ensure!(!engine.gpu.reads_host_memory(), "this GPU can read host memory");
+                host = ranges;
+                stand_in = if *to_pointers { engine.pointers_to(zeros()?)? } else { zeros()? };
+            }
+            Change::LargeHeap => engine.gpu.set_heap(LARGE_HEAP).map_err(super::failed)?,
+            _ => {}
         }
+        let repointed = |word| {
+            let is_host = host.iter().any(|range| range.contains(&word));
+            (is_host && scene.allocation_at(word).is_none()).then_some(stand_in)
+        };
+        relocate(0, &mut replay.parameters, repointed);
         // Only a fresh module has its variables as they were at first.
         let has_variables = replay.regions.iter().any(|r| matches!(r.kind, Kind::Global(_)));
         let loaded = saved.module.and_then(|module| kernels.get(&module));
@@ -281,7 +295,13 @@ impl Server {
             }
         };
         kernels.extend(saved.module.map(|module| (module, kernel)));
-        let memory = change::memory(scene, saved, &replay, &request.change);
-        engine.launch(kernel, &replay, memory.map(|piece| piece.context("the scene is damaged")))
+        let memory = change::memory(scene, saved, &replay, &request.change).map(|piece| {
+            let (address, mut bytes) = piece.context("the scene is damaged")?;
+            if !host.is_empty() {
+                relocate(address, &mut bytes, repointed);
+            }
+            Ok((address, bytes))
+        });
+        engine.launch(kernel, &replay, memory)
     }
 }

@@ -13,13 +13,13 @@ use crate::wire::shared::Crash;
 
 const DEEPEST: usize = 128;
 
-/// The private, writable memory of the host, with neighbours joined. A GPU's addresses are either
-/// inaccessible or shared mappings of a device.
+/// The host's private data, with neighbours joined. A GPU's addresses are either inaccessible or
+/// shared mappings of a device.
 pub fn host_memory(maps: &[u8]) -> Vec<(u64, u64)> {
     let mut ranges: Vec<(u64, u64)> = Vec::new();
-    for mapping in mappings(&String::from_utf8_lossy(maps))
-        .filter(|mapping| mapping.access == "rw-p" && !mapping.path.starts_with("/dev/"))
-    {
+    for mapping in mappings(&String::from_utf8_lossy(maps)).filter(|mapping| {
+        matches!(mapping.access, "rw-p" | "r--p") && !mapping.path.starts_with("/dev/")
+    }) {
         match ranges.last_mut() {
             Some((_, end)) if *end == mapping.start => *end = mapping.end,
             _ => ranges.push((mapping.start, mapping.end)),

@@ -24,6 +24,8 @@ pub struct BadValue {
     pub value: i64,
     /// The kernel reads whole numbers there, and the bytes are those of floats.
     pub is_overwritten: bool,
+    /// The kernel reads one 64-bit number there, and the bytes are those of two 32-bit indices.
+    pub is_paired: bool,
     pub shown: Shown,
 }
 
@@ -207,6 +209,7 @@ fn in_op(case: &Case<'_>) -> Option<BadValue> {
         addresses: start..start.saturating_add(bad.width),
         value: bad.value,
         is_overwritten: bad.width == 8 && outliers::is_float(bad.value, 8),
+        is_paired: false,
         shown: Shown::ByOp(bad),
     })
 }
@@ -221,6 +224,7 @@ fn in_offsets_of_op(case: &Case<'_>) -> Option<BadValue> {
         addresses: first.address..first.address.saturating_add(tensor.element),
         value: first.value.parse().ok()?,
         is_overwritten: false,
+        is_paired: false,
         shown: Shown::OutOfOrder {
             previous: order.previous?,
             by: Order::Name { falls: order.falls },
@@ -253,6 +257,7 @@ fn by_replay(case: &Case<'_>) -> Option<BadValue> {
         addresses: entry.address()..entry.address().saturating_add(entry.buffer.width.into()),
         value: entry.value,
         is_overwritten: entry.buffer.overwritten,
+        is_paired: entry.buffer.paired,
         shown,
     })
 }
@@ -335,6 +340,7 @@ fn found(buffer: &Buffer, Outlier { at, width, value, .. }: Outlier, shown: Show
         addresses: start..start + width as u64,
         value,
         is_overwritten,
+        is_paired: false,
         shown,
     }
 }

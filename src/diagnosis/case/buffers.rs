@@ -62,6 +62,10 @@ impl<'a> Case<'a> {
         self.view.process.libraries.iter().any(|path| path.contains("libtorch_python"))
     }
 
+    pub fn scene(&self) -> Option<&'a Scene> {
+        self.run.scenes.iter().find(|scene| scene.pid == self.view.process.pid)
+    }
+
     /// The launch at fault, if that is settled and was saved.
     pub fn saved(&self) -> Option<(&'a Scene, &'a SavedLaunch)> {
         let only = self.only()?;

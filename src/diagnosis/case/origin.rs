@@ -27,6 +27,8 @@ pub struct Origin<'a> {
     pub evidence: Vec<String>,
     /// Where the value began. Work that only passed it on is no culprit.
     pub culprit: Option<Culprit>,
+    /// Nothing has written the entry since the culprit made its tensor.
+    pub is_unwritten: bool,
     /// The line that copied it from the host.
     pub upload: Option<String>,
     /// The launch that computed it from other buffers.
@@ -43,27 +45,57 @@ struct Written<'a> {
 
 pub fn of<'a>(case: &Case<'a>, bad: &BadValue) -> Origin<'a> {
     let mut origin = Origin::default();
-    if bad.is_overwritten {
+    if let Some(tensor) = unwritten(case, bad.addresses.start) {
+        origin.evidence.push(format!(
+            "no recorded copy or launch has written that entry since its tensor was made at {}, so it holds what was there before",
+            case.view.place(&tensor.allocated)
+        ));
+        origin.culprit = case.view.culprit("made without being filled", &tensor.allocated);
+        origin.is_unwritten = true;
+    } else if bad.is_overwritten {
         let floats = outliers::floats_of(bad.value, bad.width());
         origin.evidence.push(format!(
-            "as floats its bytes are {floats:?}, so other work may have written over the indices"
+            "as floats its bytes are {floats:?}, so other work may have written over the indices, or the buffer has the wrong type"
         ));
     } else if let Some(only) = case.only() {
-        trace(case, bad.addresses.start, only.work.call.tick, &mut origin);
+        trace(case, bad, only.work.call.tick, &mut origin);
     }
     origin
 }
 
+/// The tensor at an address, if every use of it is known and none can have written there.
+fn unwritten<'a>(case: &Case<'a>, address: u64) -> Option<&'a Region> {
+    let (ledger, only) = (&case.view.process.ledger, case.only().filter(|it| it.node.is_none())?);
+    let tick = only.work.call.tick;
+    let tensor = ledger.tensor_at(address, tick).filter(|tensor| tensor.is_live_at(tick))?;
+    let uses: Vec<&Use> = ledger.uses_of(tensor).collect();
+    let failing = uses.iter().position(|used| used.call.tick == tick)?;
+    let is_whole = uses[failing].pointers_into(tensor).all(|it| it.nth == failing as u64 + 1);
+    let misses = |used: &&Use| match used.kind {
+        UseKind::Kernel(_) => false,
+        // Its rows lie apart, so it reaches further than its size.
+        _ if ["2D", "3D"].iter().any(|shape| used.call.api.contains(shape)) => false,
+        _ => !used.pointers_into(tensor).any(|pointer| used.writes(pointer, address)),
+    };
+    // Later work on another stream may have been meant to fill it.
+    let is_ordered = uses.iter().all(|used| used.stream == uses[failing].stream);
+    // A collective can fill a tensor that is not among its kernel's parameters.
+    let may_be_received = failing == 0 && case.view.process.rank.is_some();
+    let is_in_sight = !ledger.incomplete && !ledger.tensors_incomplete && !may_be_received;
+    (is_in_sight && is_whole && is_ordered && uses[..failing].iter().all(misses)).then_some(tensor)
+}
+
 fn trace<'a>(
     case: &Case<'a>,
-    mut address: u64,
+    bad: &BadValue,
     mut tick: u64,
     origin: &mut Origin<'a>,
 ) -> Option<()> {
     let (view, ledger) = (case.view, &case.view.process.ledger);
+    let mut address = bad.addresses.start;
     let mut buffer = ledger.buffer_at(address, tick)?;
     for _ in 0..MOST_STEPS {
-        let Written { by, pointer, rivals } = last_written(case, buffer, address, tick)?;
+        let Written { by, pointer, rivals } = last_written(case, bad, buffer, address, tick)?;
         let (name, place) = (name_of(case, by), view.place(&by.call));
         let nth = by.repeat.filter(|&it| it > 1).map(|it| {
             format!(
@@ -115,6 +147,7 @@ fn trace<'a>(
 
 fn last_written<'a>(
     case: &Case<'a>,
+    bad: &BadValue,
     buffer: &'a Region,
     address: u64,
     tick: u64,
@@ -133,9 +166,7 @@ fn last_written<'a>(
         }
         rivals += unkept;
         let writes = |pointer: &&Pointer| match used.kind {
-            UseKind::Copy { bytes, .. } | UseKind::Fill { bytes } => {
-                used.is_known_to_write(pointer) && address.wrapping_sub(pointer.address) < bytes
-            }
+            UseKind::Copy { .. } | UseKind::Fill { .. } => used.writes(pointer, address),
             UseKind::Kernel(kernel) => {
                 let has_no_other = pointers.len() == used.pointers.len();
                 let mut others =
@@ -157,9 +188,19 @@ fn last_written<'a>(
         let may_write = |kernel| {
             Some(kernel) != failing && !pointers.iter().all(|it| only_reads(case, kernel, it))
         };
-        rivals += u64::from(used.kernel().is_some_and(may_write));
+        // Some ops update floats in passing, as batch norm does its statistics.
+        let is_read = is_tensor && bad.float().is_none() && is_input_of_op(case, used, buffer);
+        rivals += u64::from(used.kernel().is_some_and(may_write) && !is_read);
     }
     None
+}
+
+/// Whether another line made the tensor, and this launch is of a PyTorch op that returns new ones.
+fn is_input_of_op(case: &Case<'_>, used: &Use, tensor: &Region) -> bool {
+    let view = case.view;
+    used.call.python != 0
+        && view.place(&used.call) != view.place(&tensor.allocated)
+        && names::is_functional_op(&view.process.stack(used.call.native))
 }
 
 /// Whether the kernel declares the pointer as one to constants.

@@ -108,6 +108,14 @@ impl Parameter {
         }
     }
 
+    /// Whether it is declared as a number, or as a pointer to numbers.
+    pub fn is_arithmetic(&self) -> bool {
+        self.declared.as_deref().is_some_and(|declared| {
+            let is_byte = declared.split([' ', '*']).any(|word| matches!(word, "char" | "bool"));
+            declared.matches('*').count() <= 1 && (is_byte || element_size(declared) > 1)
+        })
+    }
+
     fn is_integer(&self) -> bool {
         let declared = self.declared.as_deref().unwrap_or_default();
         ["int", "long", "short"].contains(&declared.rsplit(' ').next().unwrap_or_default())

@@ -4,7 +4,7 @@ use super::running::Running;
 use super::{Case, Witness};
 use crate::evidence::dump::Dump;
 use crate::evidence::replay::{Change, Conclusion, Decider, Replays};
-use crate::evidence::run::work::Action;
+use crate::evidence::run::work::{Action, Work};
 use crate::evidence::scene::Unsaved;
 
 impl<'a> Case<'a> {
@@ -70,6 +70,12 @@ impl<'a> Case<'a> {
         let is_of_the_fault =
             self.only().and_then(|only| self.index_of(only)) == Some(dumped.launch);
         if is_of_the_fault && !dumped.moved { replays.dump.as_ref() } else { None }
+    }
+
+    /// The suspect that has this place among the scene's launches.
+    pub fn launch_at(&self, index: usize) -> Option<&'a Work> {
+        let part = self.parts().into_iter().find(|&part| self.index_of(part) == Some(index));
+        part.map(|part| part.inner())
     }
 
     /// Its place among the scene's launches.

@@ -3,7 +3,7 @@
 use super::Traits;
 use super::{look_closer, non_finite_values, traits, values};
 use crate::codes::CudaError;
-use crate::diagnosis::asserts::assert_meaning;
+use crate::diagnosis::asserts::{assert_meaning, known_check};
 use crate::diagnosis::case::bad_value::Shown;
 use crate::diagnosis::case::{Case, bad_scalar};
 use crate::report::{Cause, Finding, Grade, StepKind};
@@ -40,7 +40,12 @@ fn check(case: &Case<'_>) -> Option<Finding> {
                 "offsets that are out of order".into(),
                 "offsets must never decrease: each is where its row or bag starts, which is the sum of the lengths before it",
             ),
-            _ => (format!("the value {}", bad.text()), "the kernel does not take it"),
+            _ => {
+                let limit = bad.limit().map(|limit| format!("; {limit}")).unwrap_or_default();
+                let known = case.assert().and_then(known_check);
+                let cure = known.map_or("the kernel does not take it", |known| known.next);
+                (format!("the value {}{limit}", bad.text()), cure)
+            }
         };
         let op = case.op().map_or_else(|| case.subject(), |op| op.name.clone());
         let summary = format!("a check in {op} failed on {what}");

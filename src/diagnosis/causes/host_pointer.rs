@@ -1,9 +1,11 @@
 //! A pointer crossed between host and GPU: a kernel got host memory, or the host read the GPU's.
 
 mod other_gpu;
+mod stored;
+
+pub use stored::{followed, suspected};
 
 use super::Traits;
-use crate::diagnosis::address::Class;
 use crate::diagnosis::case::calls::{self, INVALID_VALUE};
 use crate::diagnosis::case::parameters::{self, Pointer};
 use crate::diagnosis::case::{Case, What};
@@ -36,7 +38,16 @@ pub const TRAITS: Traits = Traits {
 const REACH: u64 = 1 << 32;
 
 fn check(case: &Case<'_>) -> Option<Finding> {
-    let found = [in_kernel, in_table, in_copy, on_host, other_gpu::check].map(|rule| rule(case));
+    let found = [
+        stored::by_replay,
+        in_kernel,
+        stored::in_table,
+        stored::in_buffer,
+        in_copy,
+        on_host,
+        other_gpu::check,
+    ]
+    .map(|rule| rule(case));
     found.into_iter().flatten().min_by_key(|finding| finding.grade)
 }
 
@@ -62,15 +73,6 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
     let summary = format!("{} {verb} a pointer to host memory", view.name(work));
     let next = "copy the data to the GPU first (cudaMemcpy, or .cuda() on the tensor) and pass that pointer";
     Some(Finding::new(Cause::HostPointer, grade, summary, next).because([evidence]))
-}
-
-fn in_table(case: &Case<'_>) -> Option<Finding> {
-    let link = case.broken_link().filter(|link| matches!(link.class, Class::Host))?;
-    let summary = format!("{} followed a stored pointer to host memory", case.subject());
-    let next = "copy that entry's data to the GPU, and put the GPU's address in the array";
-    Some(
-        Finding::new(Cause::HostPointer, Grade::Inferred, summary, next).because([link.describe()]),
-    )
 }
 
 fn judge(case: &Case<'_>, work: &Work, pointer: &Pointer) -> Option<Grade> {

@@ -2,7 +2,7 @@
 
 use super::Traits;
 use super::values;
-use crate::diagnosis::asserts::assert_meaning;
+use crate::diagnosis::asserts::{assert_meaning, is_of_a_value};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::bad_value::Shown;
 use crate::report::{Cause, Finding, StepKind};
@@ -34,7 +34,7 @@ fn check(case: &Case<'_>) -> Option<Finding> {
     }
     let says_index =
         case.assert().is_some_and(|it| assert_meaning(it).cause == Cause::IndexOutOfRange);
-    if !says_index && bad.limit().is_none() {
+    if !says_index && (bad.limit().is_none() || case.assert().is_some_and(is_of_a_value)) {
         return None;
     }
     let op = case.op().map_or_else(|| case.subject(), |op| op.name.clone());

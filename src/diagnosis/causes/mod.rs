@@ -87,8 +87,7 @@ pub fn explaining(error: &str) -> Vec<Cause> {
 
 /// The step that shows more of a fault in a kernel than one run did.
 pub fn look_closer(case: &Case<'_>) -> Step {
-    let has_scene = case.run.scenes.iter().any(|scene| scene.pid == case.view.process.pid);
-    StepKind::Bisect.step(if has_scene && case.replays().is_none() {
+    StepKind::Bisect.step(if case.scene().is_some() && case.replays().is_none() {
         "replays the saved kernel to find the value at fault, here or on another machine, and reruns the job only if that is not enough"
     } else {
         "reruns the program, and shows the kernel's inputs and who wrote them"

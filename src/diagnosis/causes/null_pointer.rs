@@ -10,9 +10,10 @@ use crate::diagnosis::case::calls::{self, INVALID_VALUE};
 use crate::diagnosis::case::parameters::{self, Parameter};
 use crate::diagnosis::case::{library_call, view};
 use crate::evidence::calls::Library;
-use crate::evidence::replay::Decider;
+use crate::evidence::replay::{Decider, LARGE_HEAP};
 use crate::evidence::run::process::Failure;
 use crate::evidence::run::work::Work;
+use crate::human::bytes;
 use crate::report::{Blame, Cause, Finding, Grade, StepKind};
 
 pub const TRAITS: Traits = Traits {
@@ -32,8 +33,20 @@ pub const TRAITS: Traits = Traits {
 };
 
 fn check(case: &Case<'_>) -> Option<Finding> {
-    let found = [in_kernel, stored::check, in_call, on_host].map(|rule| rule(case));
+    let found = [from_malloc, in_kernel, stored::check, in_call, on_host].map(|rule| rule(case));
     found.into_iter().flatten().min_by_key(|finding| finding.grade)
+}
+
+fn from_malloc(case: &Case<'_>) -> Option<Finding> {
+    let Decider::Heap = case.decider()? else { return None };
+    let summary =
+        format!("{} used up the heap of `malloc`, and used the null that it got", case.subject());
+    let evidence = format!(
+        "replayed alone, the kernel fails with the default heap of 8 MiB, and passes with {}",
+        bytes(LARGE_HEAP)
+    );
+    let next = "check what `malloc` or `new` returns in the kernel; raise the heap with cudaDeviceSetLimit(cudaLimitMallocHeapSize, BYTES) before its first launch, or allocate from the host";
+    Some(Finding::new(Cause::NullPointer, Grade::Inferred, summary, next).because([evidence]))
 }
 
 fn in_kernel(case: &Case<'_>) -> Option<Finding> {
@@ -72,8 +85,7 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
 
 /// The byte offsets of the parameters that may be null by mistake, in this launch of the scene.
 pub fn suspected(case: &Case<'_>, launch: usize) -> Vec<u32> {
-    let part = case.parts().into_iter().find(|&part| case.index_of(part) == Some(launch));
-    let Some(work) = part.map(|part| part.inner()) else { return Vec::new() };
+    let Some(work) = case.launch_at(launch) else { return Vec::new() };
     let all = parameters::of(case.view, work);
     let nulls = all.iter().filter(|parameter| judge(case, work, parameter, &all, true).is_some());
     nulls.map(|parameter| parameter.offset as u32).collect()

@@ -22,6 +22,12 @@ pub fn of_entry(
         _ => bad.text(),
     };
     let next = match (&origin.upload, &origin.culprit) {
+        _ if bad.is_paired => {
+            "convert the indices to the 64-bit type that the kernel reads, or declare them as 32-bit in the kernel".into()
+        }
+        _ if origin.is_unwritten => {
+            "fill the whole tensor, as torch.zeros does, or pass on only the part that was filled".into()
+        }
         (Some(place), _) => {
             let repeat = case.only().and_then(|only| only.work.repeat).filter(|&it| it > 1);
             let when = repeat.map(|it| format!(" (the op met it in its {} call)", ordinal(it)));
@@ -42,6 +48,11 @@ pub fn of_entry(
         }
     };
     let finding = Finding::new(cause, bad.grade(), summary, next).because(bad.evidence(case));
+    let halves = bad.is_paired.then(|| {
+        let [low, high] = [bad.value as i32, (bad.value >> 32) as i32].map(|it| signed(it.into()));
+        format!("as 32-bit numbers its bytes are {low} and {high}, so the list seems to be narrower than the kernel reads it")
+    });
+    let finding = finding.because(halves);
     let finding = finding.because(case.assert().map(asserts::evidence)).because(origin.evidence);
     Finding { culprit: origin.culprit, ..finding.blaming(Blame::Program) }
 }

@@ -102,6 +102,9 @@ impl Gpu<'_, '_> {
         let Some(instruction) = self.instruction(address, grid) else { return };
         match fault.kind() {
             Kind::IllegalAddress | Kind::Misaligned => fault.access = instruction.access(),
+            Kind::OutOfRange if instruction.uses_stack_frame() => {
+                fault.exception.kind = Kind::StackOverflow
+            }
             Kind::Other if instruction.is_trap() => fault.exception.kind = Kind::Trap,
             _ => {}
         }

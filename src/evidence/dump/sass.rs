@@ -89,6 +89,12 @@ impl Instruction {
         self.opcode() == 0x15c && self.field(84..87) == 3
     }
 
+    /// `LDL` or `STL` at a fixed offset from the stack pointer, which no index can lead astray.
+    pub fn uses_stack_frame(self) -> bool {
+        let has_uniform_index = self.flag(91);
+        matches!(self.opcode(), 0x183 | 0x187) && self.field(24..32) == 1 && !has_uniform_index
+    }
+
     pub fn guard(self) -> Guard {
         match self.field(12..16) {
             7 => Guard::Always,

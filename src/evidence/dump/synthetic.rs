@@ -8,6 +8,8 @@ pub const CONTEXT: u64 = 0x5555_0000;
 // Instructions for sm_90.
 pub const NOP: u128 = 0x000fc00000000000_0000000000007918;
 pub const TRAP: u128 = 0x000fe20000300000_000000040000795c;
+/// `STL [R1+0x1c], R22`
+pub const SPILL: u128 = 0x0003e80000100800_00001c1601007387;
 pub const EXIT: u128 = 0x000fea0003800000_000000000000794d;
 /// `LDG.E R0, desc[UR4][R2.64+0xc]`, which signals scoreboard 2.
 pub const LOAD: u128 = 0x000ea2000c1e1900_00000c0402007981;

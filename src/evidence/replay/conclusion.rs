@@ -54,6 +54,10 @@ pub enum Decider {
     },
     /// It passes once the null pointer at this byte offset among its parameters has a buffer.
     NullPointer { offset: u32 },
+    /// It passes once its pointers to host memory point to the GPU's.
+    HostPointers,
+    /// It passes once `malloc` has a larger heap.
+    Heap,
     /// It passes with blocks that stay within 2^31 elements of a buffer that has more, and fails
     /// with the fewest blocks that go beyond. `Limit` counts blocks.
     Overflow(Stride, Limit),
@@ -112,6 +116,8 @@ impl Decider {
             }
             Self::Order { .. }
             | Self::NullPointer { .. }
+            | Self::HostPointers
+            | Self::Heap
             | Self::Overflow(..)
             | Self::Margin(_) => true,
         }
@@ -153,6 +159,13 @@ impl Replays {
         })
     }
 
+    /// Whether some change to the contents of memory has made a launch pass.
+    pub fn memory_matters(&self) -> bool {
+        use Change::{Keep, Order, Replace, Truncate};
+        let mut passing = self.list.iter().filter(|replay| replay.ending == Ending::Passed);
+        passing.any(|it| matches!(it.change, Keep(_) | Replace(..) | Truncate(..) | Order { .. }))
+    }
+
     fn same_thread(&self, ending: &Ending) -> bool {
         match (&self.original.assert, ending) {
             (Some(ours), Ending::Failed(Failure { assert: Some(theirs), .. })) => {
@@ -174,7 +187,9 @@ impl Replays {
                 }
                 Change::Scalar(scalar, value) => (Change::Scalar(scalar, 0), value),
                 Change::Blocks(stride, blocks) => (Change::Blocks(stride, 0), blocks.into()),
-                Change::GiveBuffer(offset) => (Change::GiveBuffer(offset), 0),
+                Change::GiveBuffer(_) | Change::Repoint { .. } | Change::LargeHeap => {
+                    (replay.change.clone(), 0)
+                }
                 Change::Margin(ref margin, bytes) => {
                     (Change::Margin(margin.clone(), 0), bytes.into())
                 }
@@ -224,6 +239,8 @@ impl Values {
                 Decider::Scalar { scalar, passes_with, limit, multiple_of }
             }
             Change::GiveBuffer(offset) => Decider::NullPointer { offset },
+            Change::Repoint { .. } => Decider::HostPointers,
+            Change::LargeHeap => Decider::Heap,
             Change::Blocks(stride, _) => {
                 let limit = Limit { passes: passes_with, fails: *self.failing.first()? };
                 return (limit.passes < limit.fails).then_some(Decider::Overflow(stride, limit));

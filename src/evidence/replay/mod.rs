@@ -72,6 +72,14 @@ pub enum Change {
     Scalar(Scalar, i64),
     /// The null pointer at this byte offset among the parameters points to zeros.
     GiveBuffer(u32),
+    /// Each word that points into this host memory points to GPU memory instead, which holds zeros
+    /// or else pointers to zeros.
+    Repoint {
+        host: Vec<std::ops::Range<u64>>,
+        to_pointers: bool,
+    },
+    /// The heap that `malloc` uses in a kernel has `LARGE_HEAP` bytes.
+    LargeHeap,
     /// The grid has this many blocks along the axis.
     Blocks(Stride, u32),
     /// These guarded buffers, padding included, each have so many bytes between them and their
@@ -79,6 +87,7 @@ pub enum Change {
     Margin(Margin, u32),
 }
 
+pub const LARGE_HEAP: u64 = 1 << 30;
 /// No margin is wider. An access beyond it is a wild one, which other changes explain better.
 pub const WIDEST_MARGIN: u32 = 2 << 20;
 
@@ -104,6 +113,9 @@ pub struct Buffer {
     /// They look so, but the kernel reads whole numbers: other data has been written over them.
     #[serde(default)]
     pub overwritten: bool,
+    /// They look like 32-bit indices, but the kernel takes each two for one 64-bit number.
+    #[serde(default)]
+    pub paired: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -183,6 +183,14 @@ impl Use {
         !matches!(self.kind, UseKind::Kernel(_)) && pointer.offset == 0
     }
 
+    /// The same, if it also reaches this address.
+    pub fn writes(&self, pointer: &Pointer, address: u64) -> bool {
+        let (UseKind::Copy { bytes, .. } | UseKind::Fill { bytes }) = self.kind else {
+            return false;
+        };
+        self.is_known_to_write(pointer) && address.wrapping_sub(pointer.address) < bytes
+    }
+
     pub fn kernel(&self) -> Option<Key> {
         match self.kind {
             UseKind::Kernel(kernel) => Some(kernel),

@@ -26,15 +26,25 @@ impl Array {
         let floats = !is_long && 4 * floats > 3 * sample.len();
         let width = if is_long { 8 } else { 4 };
         let entries = bytes.len() as u64 / u64::from(width);
-        let buffer = Buffer { offset, address, width, entries, floats, overwritten: false };
+        let buffer =
+            Buffer { offset, address, width, entries, floats, overwritten: false, paired: false };
         (!sample.is_empty()).then_some(Self { buffer, bytes, largest })
     }
 
-    /// The same memory as whole numbers of this width, though it looks like floats.
+    /// The same memory as whole numbers of this width, whatever it looks like.
     pub fn as_integers(&self, width: u8) -> Self {
         let entries = self.bytes.len() as u64 / u64::from(width);
-        let buffer = Buffer { width, entries, floats: false, overwritten: true, ..self.buffer };
+        let (overwritten, paired) = (self.buffer.floats, !self.buffer.floats);
+        let buffer = Buffer { width, entries, floats: false, overwritten, paired, ..self.buffer };
         Self { buffer, bytes: self.bytes.clone(), largest: self.largest }
+    }
+
+    /// A list of ordinary 32-bit indices, as 64-bit numbers.
+    pub fn as_pairs(&self) -> Option<Self> {
+        let Buffer { address, width, entries, .. } = self.buffer;
+        let is_index = |value| u64::try_from(value).is_ok_and(|value| value <= self.largest);
+        let is_list = entries >= SAMPLE as u64 && self.values().take(SAMPLE).all(is_index);
+        (width == 4 && address.is_multiple_of(8) && is_list).then(|| self.as_integers(8))
     }
 
     fn values(&self) -> impl Iterator<Item = i64> {

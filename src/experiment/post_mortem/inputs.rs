@@ -27,6 +27,8 @@ pub struct Inputs<'a> {
     pub last_good: Option<&'a Launch>,
     /// Whole numbers with a wild entry, other whole numbers, then floats, the shortest first.
     pub arrays: Vec<Array>,
+    /// Its module links to `malloc`. A compressed one does not show that.
+    pub calls_malloc: bool,
     /// The bytes from each pointer to the end of its buffer.
     rooms: Vec<u64>,
     /// The size of the largest buffer that it can reach. The most there is if none is known.
@@ -71,7 +73,9 @@ impl<'a> Inputs<'a> {
             true => (2, array.buffer.entries),
             false => (u8::from(array.first_wild().is_none()), 0),
         });
-        Self { saved, layout, last_good, arrays, rooms, largest }
+        let image = scene.image(saved).unwrap_or_default();
+        let calls_malloc = memchr::memmem::find(image, b"\0malloc\0").is_some();
+        Self { saved, layout, last_good, arrays, calls_malloc, rooms, largest }
     }
 
     /// The wild entries that follow ordinary ones.

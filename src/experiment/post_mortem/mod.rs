@@ -18,11 +18,11 @@ use std::time::{Duration, Instant};
 pub use inputs::Inputs;
 use inputs::threads;
 pub use replayer::{Limits, Replayer};
-use search::{Replaying, Search};
+use search::{Pointers, Replaying, Search};
 
 use super::processes;
 use crate::capture::replay::format::Placement;
-use crate::diagnosis::causes::null_pointer;
+use crate::diagnosis::causes::{host_pointer, null_pointer};
 use crate::diagnosis::run::{unsettled, with_case};
 use crate::diagnosis::{self, names};
 use crate::evidence::replay::{self, Change, Ending, Outcome, Replays, Stopped};
@@ -88,8 +88,11 @@ fn investigate(
         let kernel = names::kernel(&saved.name);
         tell(&format!("{kernel} fails alone too; looking for the value that makes it fail"));
         let inputs = Inputs::new(run, scene, saved);
-        let null_pointers =
-            &with_case(run, |case| null_pointer::suspected(case, launch)).unwrap_or_default();
+        let pointers = with_case(run, |case| Pointers {
+            null: null_pointer::suspected(case, launch),
+            host: host_pointer::suspected(case, launch),
+        });
+        let pointers = &pointers.unwrap_or_default();
         let mut replays = OfLaunch { replayer, launch, tell };
         if let Some(buffers) =
             margin::guarded_buffers(run, scene, saved).filter(|_| !failure.is_check())
@@ -97,8 +100,7 @@ fn investigate(
             margin::search(&mut replays, buffers)?;
         }
         if !replays.is_decided() {
-            Search { replays: &mut replays, inputs: &inputs, failure: &failure, null_pointers }
-                .run()?;
+            Search { replays: &mut replays, inputs: &inputs, failure: &failure, pointers }.run()?;
         }
         if replays.is_decided() {
             return Ok(());

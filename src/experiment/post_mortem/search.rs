@@ -2,6 +2,8 @@
 //!
 //! Each guess is put so that the replay passes if the guess is right.
 
+use std::ops::Range;
+
 use super::array::Array;
 use super::boundary::lowest_failing;
 use super::inputs::{Inputs, blocks_around_the_wrap};
@@ -26,14 +28,23 @@ pub struct Search<'a, R> {
     pub replays: &'a mut R,
     pub inputs: &'a Inputs<'a>,
     pub failure: &'a Failure,
+    pub pointers: &'a Pointers,
+}
+
+/// The launch's pointers that may be bad, which takes the whole recording to tell.
+#[derive(Default)]
+pub struct Pointers {
     /// The byte offsets of the parameters that may be null by mistake.
-    pub null_pointers: &'a [u32],
+    pub null: Vec<u32>,
+    /// The stretches of ordinary host memory that it holds addresses in.
+    pub host: Vec<Range<u64>>,
 }
 
 enum Step<'a> {
     Entry(&'a Array, Entry),
     Scalar(Scalar),
-    NullPointer(u32),
+    /// A change that says all by making it pass.
+    Cure(Change),
     Overflow,
     Arrays,
 }
@@ -47,7 +58,7 @@ impl<R: Replaying> Search<'_, R> {
                 // Then a lower count would pass merely by stopping short of the bad entry.
                 Step::Scalar(_) if memory_matters => {}
                 Step::Scalar(scalar) => self.try_scalar(scalar)?,
-                Step::NullPointer(offset) => drop(self.passes(Change::GiveBuffer(offset))?),
+                Step::Cure(change) => drop(self.passes(change)?),
                 Step::Overflow => self.try_overflow()?,
                 Step::Arrays => memory_matters |= self.try_arrays()?,
             }
@@ -67,16 +78,25 @@ impl<R: Replaying> Search<'_, R> {
         let entry = |(array, entry)| Step::Entry(array, entry);
         let mut outliers = inputs.outliers();
         outliers.retain(|(array, _)| self.failure.is_check() || !array.buffer.floats);
-        let mut plan: Vec<_> = outliers.into_iter().take(GUESSES).map(entry).collect();
+        // Any smaller size would pass on a full heap too, and be blamed in its place.
+        let may_lack_heap = inputs.calls_malloc && !self.failure.is_check();
+        let mut plan = Vec::from_iter(may_lack_heap.then_some(Step::Cure(Change::LargeHeap)));
+        plan.extend(outliers.into_iter().take(GUESSES).map(entry));
         plan.extend(scalars(oversized));
         if self.failure.is_check() {
             plan.extend(inputs.highest_entries().take(GUESSES).map(entry));
         } else {
-            plan.extend(self.null_pointers.iter().take(GUESSES).copied().map(Step::NullPointer));
+            let null = self.pointers.null.iter().take(GUESSES);
+            plan.extend(null.map(|&offset| Step::Cure(Change::GiveBuffer(offset))));
             plan.push(Step::Overflow);
         }
         plan.push(Step::Arrays);
         plan.extend(scalars(changed));
+        let host = &self.pointers.host;
+        if !host.is_empty() {
+            let repoint = |to_pointers| Change::Repoint { host: host.clone(), to_pointers };
+            plan.extend([false, true].map(repoint).map(Step::Cure));
+        }
         plan
     }
 
@@ -171,8 +191,13 @@ impl<R: Replaying> Search<'_, R> {
         for array in arrays.iter().take(MOST_ARRAYS_ZEROED) {
             if self.passes(Change::Truncate(array.entry(0), 0))? {
                 passed = true;
-                let integers = self.read_as_integers(array)?;
-                self.find_first_bad_entry(integers.as_ref().unwrap_or(array))?;
+                match self.read_as_integers(array)? {
+                    Some(integers) => self.find_first_bad_entry(&integers, true)?,
+                    None => self.find_first_bad_entry(array, false)?,
+                }
+                if !self.replays.is_decided() {
+                    self.try_as_longs(array)?;
+                }
                 if !self.replays.is_decided() {
                     self.try_order(array)?;
                 }
@@ -214,8 +239,18 @@ impl<R: Replaying> Search<'_, R> {
         Ok(None)
     }
 
-    /// Puts more and more of the start of a zeroed array back.
-    fn find_first_bad_entry(&mut self, array: &Array) -> Result<(), Stopped> {
+    /// A kernel that reads a list of 32-bit numbers as 64-bit ones fails on 0 followed by 1.
+    fn try_as_longs(&mut self, array: &Array) -> Result<(), Stopped> {
+        let Some(longs) = array.as_pairs() else { return Ok(()) };
+        if self.replays.replay(Change::Truncate(longs.entry(0), 1 << 32))? == Outcome::SameFault {
+            self.find_first_bad_entry(&longs, true)?;
+        }
+        Ok(())
+    }
+
+    /// Puts more and more of the start of a zeroed array back. It `is_retyped` if it was zeroed as
+    /// an array of another type.
+    fn find_first_bad_entry(&mut self, array: &Array, is_retyped: bool) -> Result<(), Stopped> {
         let keep = |length: i64| {
             let last = array.entry(length as u64 - 1);
             self.replays.replay(Change::Truncate(last, last.value))
@@ -225,7 +260,7 @@ impl<R: Replaying> Search<'_, R> {
         let length = lowest_failing(0, beyond, &array.likely_lengths(), keep)?;
         let Some(length) = length.filter(|&length| length < beyond) else { return Ok(()) };
         let entry = array.entry(length as u64 - 1);
-        let has_passed = entry.index == 0 && !entry.buffer.overwritten;
+        let has_passed = entry.index == 0 && !is_retyped;
         if has_passed || self.passes(Change::Truncate(entry, 0))? {
             self.find_limit_of(entry, 0, Change::Truncate)?;
         }

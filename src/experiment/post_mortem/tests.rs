@@ -118,7 +118,7 @@ impl Fault {
         let good = self.last_good.as_ref().map(|scalars| self.launch(scalars));
         let layout: Vec<_> = scene.launches[0].offsets.iter().map(|&offset| (offset, 8)).collect();
         let inputs = &Inputs::with(&scene, &scene.launches[0], &layout, good.as_ref());
-        Search { replays: &mut model, inputs, failure: &failure, null_pointers: &[] }
+        Search { replays: &mut model, inputs, failure: &failure, pointers: &<_>::default() }
             .run()
             .unwrap();
         let failures = model.replays.list.iter().filter(|replay| replay.ending != Ending::Passed);
@@ -261,6 +261,17 @@ fn indices_that_floats_were_written_over_are_told_from_floats() {
     }
     let is_high = |bytes: &[u8]| f32::from_bits(super::array::signed(bytes) as u32) > 0.9;
     assert_eq!(fault.search(|given| given.buffers[1].chunks(4).any(is_high)).0, None);
+}
+
+#[test]
+fn narrow_indices_are_blamed_only_if_the_kernel_reads_them_as_wide_ones() {
+    let ids = (1..400i32).flat_map(|at| (at * 37 % 900 + 1).to_le_bytes()).collect();
+    let fault = Fault { error: ILLEGAL, buffers: vec![floats(900), ids], ..<_>::default() };
+    let (decider, _) = fault.search(|given| given.longs(1).iter().any(|&id| id > 1 << 24));
+    let Some(Decider::Entry { entry, .. }) = decider else { panic!("{decider:?}") };
+    assert_eq!((entry.index, entry.value, entry.buffer.paired), (0, 75 << 32 | 38, true));
+    let is_far = |bytes: &[u8]| super::array::signed(bytes) > 60;
+    assert_eq!(fault.search(|given| given.buffers[1].chunks(4).any(is_far)).0, None);
 }
 
 #[test]
