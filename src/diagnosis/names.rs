@@ -187,6 +187,11 @@ mod tests {
             frames(&["at::_ops::mm::call", "torch::autograd::generated::AddmmBackward0::apply"]);
         assert_eq!(op(&backward).unwrap(), "AddmmBackward0 (aten::mm)");
         assert_eq!(op(&frames(&["main"])), None);
+        let is_functional = |name| is_functional_op(&frames(&["at::_ops::copy_::call", name]));
+        assert!(is_functional("at::_ops::index_Tensor::call"));
+        for name in ["at::_ops::add__Tensor::call", "at::_ops::add_out::call", "main"] {
+            assert!(!is_functional(name), "{name}");
+        }
     }
 
     #[test]

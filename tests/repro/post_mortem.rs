@@ -90,6 +90,19 @@ fn a_null_pointer_is_proven_by_giving_it_a_buffer() {
 }
 
 #[test]
+fn a_stored_host_pointer_is_proven_by_pointing_it_at_the_gpu() {
+    let case = Case::of_c(
+        r#"static long value, *row = &value; LAUNCH(kernel("chase"), NULL, &(CUdeviceptr){upload(&(long **){&row}, 8)});"#,
+    );
+    let report: Value = serde_json::from_str(&case.read("run/report.json")).unwrap();
+    let lead = &report["findings"][0];
+    assert_eq!((&lead["cause"], &lead["grade"]), (&json!("host-pointer"), &json!("observed")));
+    let replays = replays(&case);
+    let tries = list(&replays).filter(|replay| replay["change"]["repoint"].is_object());
+    assert_eq!(Vec::from_iter(tries.map(|it| it["ending"] == "passed")), [false, true]);
+}
+
+#[test]
 fn a_node_of_a_graph_is_replayed_and_reproduced() {
     let case = Case::of_c(
         r#"

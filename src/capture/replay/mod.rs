@@ -112,6 +112,12 @@ impl Engine {
         self.gpu.write(start, &list).map(|()| start).map_err(failed)
     }
 
+    /// Makes a variable of the kernel's module point to an address.
+    fn set_pointer(&self, kernel: Kernel, name: &str, address: u64) -> Result<()> {
+        let variable = self.gpu.global(kernel, &CString::new(name)?).map_err(failed)?;
+        self.gpu.write(variable, &address.to_le_bytes()).map_err(failed)
+    }
+
     /// New memory of at least this size, between two unmapped pages.
     fn island(&self, size: u64) -> Result<Range<u64>> {
         let map = |page: u64| {

@@ -262,8 +262,8 @@ impl Server {
             (replay.shared, replay.parameters) = (shared, parameters);
         }
         change::change_launch(&mut replay, &request.change);
-        let sizes = scene.reach(saved).into_iter().map(|buffer| buffer.size);
-        let zeros = || engine.zeros(sizes.fold(SMALLEST_GIVEN_BUFFER, u64::max));
+        let sizes = || scene.reach(saved).into_iter().map(|buffer| buffer.size);
+        let zeros = || engine.zeros(sizes().fold(SMALLEST_GIVEN_BUFFER, u64::max));
         let (mut host, mut stand_in) = (&[][..], 0);
         match &request.change {
             Change::GiveBuffer(at) => change::set_parameter(&mut replay, *at, 8, zeros()? as i64),
@@ -294,6 +294,9 @@ impl Server {
                 engine.load(&saved.name, setup.spare_code.iter().map(|file| Ok(fs::read(file)?)))?
             }
         };
+        if let Change::SetVariable(name) = &request.change {
+            engine.set_pointer(kernel, name, zeros()?)?;
+        }
         kernels.extend(saved.module.map(|module| (module, kernel)));
         let memory = change::memory(scene, saved, &replay, &request.change).map(|piece| {
             let (address, mut bytes) = piece.context("the scene is damaged")?;

@@ -344,6 +344,14 @@ impl<'a> Case<'a> {
         self.view.process.dump.as_ref().or_else(|| self.replays_dump()).and_then(Dump::culprit)
     }
 
+    /// Whether the error is one that a failed assert comes out as.
+    fn may_be_assert(&self) -> bool {
+        self.code().is_some_and(|code| {
+            matches!(code, CudaError::ASSERT | CudaError::LAUNCH_FAILED)
+                || Some(code) == CudaError::named("cudaErrorIllegalInstruction")
+        })
+    }
+
     /// The first assert in the output that can be this process's.
     pub fn assert(&self) -> Option<&'a DeviceAssert> {
         let rank = self.view.process.rank;
@@ -352,11 +360,7 @@ impl<'a> Case<'a> {
             .asserts
             .iter()
             .filter(|assert| assert.rank.is_none() || rank.is_none() || assert.rank == rank);
-        let (Some(first), Some(CudaError::ASSERT | CudaError::LAUNCH_FAILED)) =
-            (asserts.next(), self.code())
-        else {
-            return None;
-        };
+        let first = asserts.next().filter(|_| self.may_be_assert())?;
         // Unlabelled lines from several faulting processes cannot be told apart.
         let rivals =
             self.run.processes.iter().filter(|process| process.has_gpu_fault()).count() > 1;

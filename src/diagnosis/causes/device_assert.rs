@@ -23,7 +23,7 @@ pub const TRAITS: Traits = Traits {
 
 fn check(case: &Case<'_>) -> Option<Finding> {
     let code = case.code()?;
-    if !matches!(code, CudaError::ASSERT | CudaError::LAUNCH_FAILED) {
+    if !matches!(code, CudaError::ASSERT | CudaError::LAUNCH_FAILED) && case.assert().is_none() {
         return None;
     }
     // The rule of another cause has then said all that the assert does.

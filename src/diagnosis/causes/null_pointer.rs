@@ -1,6 +1,9 @@
 //! A kernel, a call or the host was given a null pointer.
 
+mod replayed;
 mod stored;
+
+pub use replayed::zero_fields;
 
 use super::Traits;
 use super::host_pointer::crash_address;
@@ -10,10 +13,9 @@ use crate::diagnosis::case::calls::{self, INVALID_VALUE};
 use crate::diagnosis::case::parameters::{self, Parameter};
 use crate::diagnosis::case::{library_call, view};
 use crate::evidence::calls::Library;
-use crate::evidence::replay::{Decider, LARGE_HEAP};
+use crate::evidence::replay::Decider;
 use crate::evidence::run::process::Failure;
 use crate::evidence::run::work::Work;
-use crate::human::bytes;
 use crate::report::{Blame, Cause, Finding, Grade, StepKind};
 
 pub const TRAITS: Traits = Traits {
@@ -32,21 +34,13 @@ pub const TRAITS: Traits = Traits {
     ..Traits::DEFAULT
 };
 
-fn check(case: &Case<'_>) -> Option<Finding> {
-    let found = [from_malloc, in_kernel, stored::check, in_call, on_host].map(|rule| rule(case));
-    found.into_iter().flatten().min_by_key(|finding| finding.grade)
-}
+const PASSES: &str =
+    "replayed alone, the kernel fails again, and passes once that points to a buffer";
 
-fn from_malloc(case: &Case<'_>) -> Option<Finding> {
-    let Decider::Heap = case.decider()? else { return None };
-    let summary =
-        format!("{} used up the heap of `malloc`, and used the null that it got", case.subject());
-    let evidence = format!(
-        "replayed alone, the kernel fails with the default heap of 8 MiB, and passes with {}",
-        bytes(LARGE_HEAP)
-    );
-    let next = "check what `malloc` or `new` returns in the kernel; raise the heap with cudaDeviceSetLimit(cudaLimitMallocHeapSize, BYTES) before its first launch, or allocate from the host";
-    Some(Finding::new(Cause::NullPointer, Grade::Inferred, summary, next).because([evidence]))
+fn check(case: &Case<'_>) -> Option<Finding> {
+    let found =
+        [replayed::check, in_kernel, stored::check, in_call, on_host].map(|rule| rule(case));
+    found.into_iter().flatten().min_by_key(|finding| finding.grade)
 }
 
 fn in_kernel(case: &Case<'_>) -> Option<Finding> {
@@ -77,10 +71,8 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
     };
     let verb = if grade == Grade::Suspected { "may have followed" } else { "was given" };
     let summary = format!("{} {verb} a null pointer", view.name(work));
-    let replayed =
-        "replayed alone, the kernel fails again, and passes once that points to a buffer";
     let found = finding(case, grade, summary, evidence, unchecked(case, work.call.tick));
-    Some(found.because(proven.map(|_| replayed.to_owned())))
+    Some(found.because(proven.map(|_| PASSES.to_owned())))
 }
 
 /// The byte offsets of the parameters that may be null by mistake, in this launch of the scene.

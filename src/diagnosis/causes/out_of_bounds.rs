@@ -54,7 +54,12 @@ fn check(case: &Case<'_>) -> Option<Finding> {
     let work = only.inner();
     let has_other_cause = matches!(
         case.decider(),
-        Some(Decider::Scalar { multiple_of: Some(_), .. } | Decider::Heap | Decider::HostPointers)
+        Some(
+            Decider::Scalar { multiple_of: Some(_), .. }
+                | Decider::Heap
+                | Decider::HostPointers
+                | Decider::Variable
+        )
     );
     if has_other_cause || followed(case, work).is_some() {
         return None;
@@ -134,7 +139,7 @@ fn by_elimination(case: &Case<'_>, work: &Work) -> Option<Finding> {
     let is_own_doing = case.fails_alone()
         && case.replays_have_decided()
         && case.decider().is_none()
-        && !case.replays()?.memory_matters();
+        && case.replays().is_some_and(|it| it.has_no_variables && !it.memory_matters());
     if !is_own_doing
         || dump_says_more
         || given.is_empty()

@@ -38,9 +38,8 @@ pub fn of_entry(
             .into()
         }
         (None, Some(_)) => format!("fix the line that wrote {value}; {cure}").into(),
-        _ if bad.is_overwritten => Steps::from(
-            StepKind::RunGuard.step("makes an overrun fault in the kernel that does it"),
-        )
+        _ if bad.is_overwritten => Steps::from("check that the buffer was filled with integers")
+        .then(StepKind::RunGuard.step("makes an overrun fault in the kernel that does it"))
         .then(StepKind::Bisect.step("reruns the program, and names the op that wrote over them")),
         (None, None) => {
             Steps::from(format!("find the data or the code that makes {value}; {cure}"))

@@ -7,7 +7,7 @@ use crate::codes;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Passed,
-    /// With the program's error, and its assert if both printed one.
+    /// With the program's assert if both printed one, and otherwise with its error.
     SameFault,
     /// With another fault, or with no answer.
     Other,
@@ -54,6 +54,8 @@ pub enum Decider {
     },
     /// It passes once the null pointer at this byte offset among its parameters has a buffer.
     NullPointer { offset: u32 },
+    /// It passes once a variable of its module points to a buffer.
+    Variable,
     /// It passes once its pointers to host memory point to the GPU's.
     HostPointers,
     /// It passes once `malloc` has a larger heap.
@@ -73,19 +75,20 @@ pub struct Limit {
 
 impl Failure {
     fn is_same(&self, other: &Self) -> bool {
-        let same_assert = match (&self.assert, &other.assert) {
-            // The program's own output may have cut into either part of the line.
+        match (&self.assert, &other.assert) {
+            // The program's own output may have cut into either part of the line. The error does
+            // not matter: a failed assert also comes out as an illegal instruction.
             (Some(ours), Some(theirs)) => {
                 ours.line != 0 && ours.line == theirs.line || ours.condition == theirs.condition
             }
-            _ => true,
-        };
-        same_assert && codes::is_same_fault(&self.error, &other.error)
+            _ => codes::is_same_fault(&self.error, &other.error),
+        }
     }
 
     /// Whether the kernel ended itself, by an assert or a trap.
     pub fn is_check(&self) -> bool {
-        matches!(self.error.as_str(), "cudaErrorAssert" | "cudaErrorLaunchFailure")
+        self.assert.is_some()
+            || matches!(self.error.as_str(), "cudaErrorAssert" | "cudaErrorLaunchFailure")
     }
 
     pub fn outcome_of(&self, ending: &Ending) -> Outcome {
@@ -109,6 +112,10 @@ impl Decider {
     /// the faulting access, as a length of zero would.
     pub fn is_firm(&self) -> bool {
         match self {
+            // A zero may only have switched the check off, and another float cannot.
+            Self::Entry { entry, passes_with, .. } if entry.buffer.floats => {
+                entry.wild || *passes_with != 0
+            }
             Self::Entry { entry, limit, .. } => entry.wild || limit.is_some(),
             Self::Buffer(_) => false,
             Self::Scalar { scalar, limit, multiple_of, .. } => {
@@ -116,6 +123,7 @@ impl Decider {
             }
             Self::Order { .. }
             | Self::NullPointer { .. }
+            | Self::Variable
             | Self::HostPointers
             | Self::Heap
             | Self::Overflow(..)
@@ -159,6 +167,14 @@ impl Replays {
         })
     }
 
+    /// The name that a `Decider::Variable` is about.
+    pub fn variable(&self) -> Option<&str> {
+        self.list.iter().find_map(|replay| match (&replay.change, &replay.ending) {
+            (Change::SetVariable(name), Ending::Passed) => Some(&**name),
+            _ => None,
+        })
+    }
+
     /// Whether some change to the contents of memory has made a launch pass.
     pub fn memory_matters(&self) -> bool {
         use Change::{Keep, Order, Replace, Truncate};
@@ -187,9 +203,10 @@ impl Replays {
                 }
                 Change::Scalar(scalar, value) => (Change::Scalar(scalar, 0), value),
                 Change::Blocks(stride, blocks) => (Change::Blocks(stride, 0), blocks.into()),
-                Change::GiveBuffer(_) | Change::Repoint { .. } | Change::LargeHeap => {
-                    (replay.change.clone(), 0)
-                }
+                Change::GiveBuffer(_)
+                | Change::SetVariable(_)
+                | Change::Repoint { .. }
+                | Change::LargeHeap => (replay.change.clone(), 0),
                 Change::Margin(ref margin, bytes) => {
                     (Change::Margin(margin.clone(), 0), bytes.into())
                 }
@@ -224,6 +241,12 @@ impl Values {
                 self.add_saved(entry.value)?;
                 Decider::Entry { entry, passes_with, only_bad_value: true, limit: self.limit() }
             }
+            Change::Truncate(entry, _)
+                if entry.buffer.floats && self.failing.contains(&entry.value) =>
+            {
+                let passes_with = *self.passing.last()?;
+                Decider::Entry { entry, passes_with, only_bad_value: false, limit: None }
+            }
             Change::Truncate(entry, _) if self.failing.contains(&entry.value) => {
                 Decider::Entry { entry, passes_with, only_bad_value: false, limit: self.limit() }
             }
@@ -239,6 +262,7 @@ impl Values {
                 Decider::Scalar { scalar, passes_with, limit, multiple_of }
             }
             Change::GiveBuffer(offset) => Decider::NullPointer { offset },
+            Change::SetVariable(_) => Decider::Variable,
             Change::Repoint { .. } => Decider::HostPointers,
             Change::LargeHeap => Decider::Heap,
             Change::Blocks(stride, _) => {

@@ -35,6 +35,8 @@ pub struct Replays {
     pub stopped: Option<Stopped>,
     /// The extract of the core dump that a `Change::Dump` left.
     pub dump: Option<Dump>,
+    /// The module of the last launch that was searched has no variable that could be a null pointer.
+    pub has_no_variables: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -72,6 +74,8 @@ pub enum Change {
     Scalar(Scalar, i64),
     /// The null pointer at this byte offset among the parameters points to zeros.
     GiveBuffer(u32),
+    /// The module's variable of this name points to zeros.
+    SetVariable(String),
     /// Each word that points into this host memory points to GPU memory instead, which holds zeros
     /// or else pointers to zeros.
     Repoint {

@@ -47,6 +47,14 @@ impl Array {
         (width == 4 && address.is_multiple_of(8) && is_list).then(|| self.as_integers(8))
     }
 
+    /// Whether these are floats, and the entry is not the upper half of a double.
+    pub fn holds_singles_up_to(&self, entry: &Entry) -> bool {
+        let lower = self.values().step_by(2).filter(|&bits| bits != 0).take(SAMPLE);
+        let lower = Vec::from_iter(lower.map(|bits| is_like_a_float(bits as i32)));
+        let are_singles = !lower.is_empty() && !lower.contains(&false);
+        self.buffer.floats && (entry.address().is_multiple_of(8) || are_singles)
+    }
+
     fn values(&self) -> impl Iterator<Item = i64> {
         self.bytes.chunks_exact(self.buffer.width.into()).map(signed)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::array::{Array, FAR, is_like_a_float, signed};
+use super::symbols::Symbols;
 use crate::evidence::replay::{Entry, Scalar, Stride};
 use crate::evidence::run::Run;
 use crate::evidence::run::work::{Launch, Work};
@@ -27,8 +28,9 @@ pub struct Inputs<'a> {
     pub last_good: Option<&'a Launch>,
     /// Whole numbers with a wild entry, other whole numbers, then floats, the shortest first.
     pub arrays: Vec<Array>,
-    /// Its module links to `malloc`. A compressed one does not show that.
-    pub calls_malloc: bool,
+    pub symbols: Option<Symbols>,
+    /// The variables of a pointer's size whose address the host never asked for, so never set.
+    pub unset_variables: Vec<String>,
     /// The bytes from each pointer to the end of its buffer.
     rooms: Vec<u64>,
     /// The size of the largest buffer that it can reach. The most there is if none is known.
@@ -73,9 +75,14 @@ impl<'a> Inputs<'a> {
             true => (2, array.buffer.entries),
             false => (u8::from(array.first_wild().is_none()), 0),
         });
-        let image = scene.image(saved).unwrap_or_default();
-        let calls_malloc = memchr::memmem::find(image, b"\0malloc\0").is_some();
-        Self { saved, layout, last_good, arrays, calls_malloc, rooms, largest }
+        let symbols = scene.image(saved).and_then(Symbols::of);
+        let is_unset = |(name, size): &&(String, u64)| {
+            let known = Bounds::Global(name.clone());
+            *size == 8 && last_good.is_none() && !scene.buffers.iter().any(|it| it.bounds == known)
+        };
+        let variables = symbols.iter().flat_map(|symbols| &symbols.variables);
+        let unset_variables = variables.filter(is_unset).map(|(name, _)| name.clone()).collect();
+        Self { saved, layout, last_good, arrays, symbols, unset_variables, rooms, largest }
     }
 
     /// The wild entries that follow ordinary ones.

@@ -8,6 +8,7 @@ mod inputs;
 mod margin;
 mod replayer;
 mod search;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
@@ -22,18 +23,22 @@ use search::{Pointers, Replaying, Search};
 
 use super::processes;
 use crate::capture::replay::format::Placement;
+use crate::capture::replay::worker::Request;
 use crate::diagnosis::causes::{host_pointer, null_pointer};
 use crate::diagnosis::run::{unsettled, with_case};
 use crate::diagnosis::{self, names};
 use crate::evidence::replay::{self, Change, Ending, Outcome, Replays, Stopped};
 use crate::evidence::run::Run;
-use crate::evidence::scene::Scene;
+use crate::evidence::run::work::Launch;
+use crate::evidence::scene::{SavedLaunch, Scene};
 use crate::human::{counted, duration};
 
 /// A dump of a full GPU takes about 8 s.
 const DUMP_TIME: Duration = Duration::from_secs(10);
 /// A dump's size and time go with the threads that are on the GPU.
 const MOST_THREADS_DUMPED: u64 = 1 << 14;
+/// A larger one is a library's, whose kernels may count on their whole grid.
+const LARGEST_MODULE_CUT: usize = 256 << 10;
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 /// Replays what the saved memory alone leaves open, and saves the results in the run and its
@@ -90,9 +95,12 @@ fn investigate(
         let inputs = Inputs::new(run, scene, saved);
         let pointers = with_case(run, |case| Pointers {
             null: null_pointer::suspected(case, launch),
+            zero_fields: null_pointer::zero_fields(case, launch),
             host: host_pointer::suspected(case, launch),
         });
         let pointers = &pointers.unwrap_or_default();
+        replayer.replays.has_no_variables =
+            inputs.symbols.as_ref().is_some_and(|symbols| symbols.variables.is_empty());
         let mut replays = OfLaunch { replayer, launch, tell };
         if let Some(buffers) =
             margin::guarded_buffers(run, scene, saved).filter(|_| !failure.is_check())
@@ -109,15 +117,29 @@ fn investigate(
     // A dump stalls the card's other jobs, and an assert has already said all that it would.
     if let [launch] = failing[..]
         && failure.assert.is_none()
-        && threads(&scene.launches[launch].launch) <= MOST_THREADS_DUMPED
+        && let Some(small) = small_enough_to_dump(scene, &scene.launches[launch])
         && replayer.time_left() > DUMP_TIME
         && replayer.replays.conclusion().decider.is_none()
         && diagnosis::diagnose(run).lead().is_none()
     {
         tell("no one value decides; replaying once more for a GPU core dump");
-        replayer.replay(launch, Change::Dump)?;
+        replayer.request(Request { launch, change: Change::Dump, instead: Some(small) })?;
     }
     Ok(())
+}
+
+/// The launch, or else its first blocks, which fail too if the fault is not at an array's far end.
+fn small_enough_to_dump(scene: &Scene, saved: &SavedLaunch) -> Option<Launch> {
+    let launch = saved.launch.clone();
+    if threads(&launch) <= MOST_THREADS_DUMPED {
+        return Some(launch);
+    }
+    let block = Launch { grid: [1; 3], ..launch };
+    let blocks = (MOST_THREADS_DUMPED / threads(&block).max(1)) as u32;
+    let blocks_are_independent = !block.cooperative && block.cluster.is_none();
+    let is_small = scene.image(saved).is_some_and(|image| image.len() <= LARGEST_MODULE_CUT);
+    let grid = [blocks.min(saved.launch.grid[0]), 1, 1];
+    (blocks_are_independent && is_small).then_some(Launch { grid, ..block })
 }
 
 fn replay_each(replayer: &mut Replayer, tell: fn(&str)) -> Result<(), Stopped> {

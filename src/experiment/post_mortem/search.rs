@@ -16,6 +16,9 @@ const MOST_ARRAYS_ZEROED: usize = 4;
 const HIGHEST_LIMIT: i64 = i32::MAX as i64;
 /// The largest alignment that is looked for.
 const ALIGNMENT: i64 = 128;
+const UNMAPPED: i64 = 1 << 46;
+/// The bits of the last float below 1. A kernel that reads 16-bit floats finds a NaN in them.
+const ALMOST_ONE: i64 = 0x3f7f_ffff;
 
 /// Makes replays of one launch, which is known to fail unchanged.
 pub trait Replaying {
@@ -36,6 +39,8 @@ pub struct Search<'a, R> {
 pub struct Pointers {
     /// The byte offsets of the parameters that may be null by mistake.
     pub null: Vec<u32>,
+    /// Those of the words in its structures that are zero, and so may be null pointers.
+    pub zero_fields: Vec<u32>,
     /// The stretches of ordinary host memory that it holds addresses in.
     pub host: Vec<Range<u64>>,
 }
@@ -45,6 +50,7 @@ enum Step<'a> {
     Scalar(Scalar),
     /// A change that says all by making it pass.
     Cure(Change),
+    ZeroField(u32),
     Overflow,
     Arrays,
 }
@@ -59,6 +65,7 @@ impl<R: Replaying> Search<'_, R> {
                 Step::Scalar(_) if memory_matters => {}
                 Step::Scalar(scalar) => self.try_scalar(scalar)?,
                 Step::Cure(change) => drop(self.passes(change)?),
+                Step::ZeroField(offset) => self.try_zero_field(offset)?,
                 Step::Overflow => self.try_overflow()?,
                 Step::Arrays => memory_matters |= self.try_arrays()?,
             }
@@ -79,7 +86,8 @@ impl<R: Replaying> Search<'_, R> {
         let mut outliers = inputs.outliers();
         outliers.retain(|(array, _)| self.failure.is_check() || !array.buffer.floats);
         // Any smaller size would pass on a full heap too, and be blamed in its place.
-        let may_lack_heap = inputs.calls_malloc && !self.failure.is_check();
+        let may_lack_heap =
+            inputs.symbols.as_ref().is_some_and(|it| it.calls_malloc) && !self.failure.is_check();
         let mut plan = Vec::from_iter(may_lack_heap.then_some(Step::Cure(Change::LargeHeap)));
         plan.extend(outliers.into_iter().take(GUESSES).map(entry));
         plan.extend(scalars(oversized));
@@ -96,6 +104,13 @@ impl<R: Replaying> Search<'_, R> {
         if !host.is_empty() {
             let repoint = |to_pointers| Change::Repoint { host: host.clone(), to_pointers };
             plan.extend([false, true].map(repoint).map(Step::Cure));
+        }
+        if !self.failure.is_check() {
+            let unset = inputs.unset_variables.iter().take(GUESSES).cloned();
+            plan.extend(unset.map(Change::SetVariable).map(Step::Cure));
+            plan.extend(
+                self.pointers.zero_fields.iter().take(GUESSES).copied().map(Step::ZeroField),
+            );
         }
         plan
     }
@@ -159,6 +174,15 @@ impl<R: Replaying> Search<'_, R> {
         let (base, mut step) = (scalar.value & -ALIGNMENT, ALIGNMENT / 2);
         while step > 0 && self.passes(Change::Scalar(scalar, base + step))? {
             step /= 2;
+        }
+        Ok(())
+    }
+
+    /// If the field is a number, as a loop's start is, any address may pass for being so large.
+    fn try_zero_field(&mut self, offset: u32) -> Result<(), Stopped> {
+        let field = Scalar { offset, width: 8, value: 0, last_good: None, wild: false };
+        if !self.passes(Change::Scalar(field, UNMAPPED))? {
+            self.passes(Change::GiveBuffer(offset))?;
         }
         Ok(())
     }
@@ -263,6 +287,9 @@ impl<R: Replaying> Search<'_, R> {
         let has_passed = entry.index == 0 && !is_retyped;
         if has_passed || self.passes(Change::Truncate(entry, 0))? {
             self.find_limit_of(entry, 0, Change::Truncate)?;
+            if self.failure.is_check() && !entry.wild && array.holds_singles_up_to(&entry) {
+                self.passes(Change::Truncate(entry, ALMOST_ONE))?;
+            }
         }
         Ok(())
     }

@@ -264,6 +264,22 @@ fn indices_that_floats_were_written_over_are_told_from_floats() {
 }
 
 #[test]
+fn a_float_outside_a_checked_range_is_blamed_unless_it_is_two_narrower_ones() {
+    let bytes = (0..400).flat_map(|at| if at == 77 { 255.0f32 } else { 0.3 }.to_le_bytes());
+    let fault = Fault { error: ASSERT, buffers: vec![bytes.collect()], ..<_>::default() };
+    let is_bad = |bits: u32| !(-1.0..=1.0).contains(&f32::from_bits(bits));
+    let singles = |given: &Given| {
+        given.buffers[0].as_chunks().0.iter().any(|&it| is_bad(u32::from_le_bytes(it)))
+    };
+    assert_eq!(entry_of(fault.search(singles).0), Some((77, 255f32.to_bits().into(), None)));
+    let brain_floats = |given: &Given| {
+        let halves = given.buffers[0].as_chunks().0.iter();
+        { halves }.any(|&it| is_bad(u32::from(u16::from_le_bytes(it)) << 16))
+    };
+    assert_eq!(fault.search(brain_floats).0, None);
+}
+
+#[test]
 fn narrow_indices_are_blamed_only_if_the_kernel_reads_them_as_wide_ones() {
     let ids = (1..400i32).flat_map(|at| (at * 37 % 900 + 1).to_le_bytes()).collect();
     let fault = Fault { error: ILLEGAL, buffers: vec![floats(900), ids], ..<_>::default() };
@@ -355,4 +371,16 @@ fn a_launch_is_cleared_only_by_passing_and_accused_only_by_the_same_fault() {
         assert_eq!(conclude(vec![same(), other]).undecided, [1]);
     }
     assert!(!conclude(vec![Ending::Passed]).all_pass());
+}
+
+#[test]
+fn the_same_assert_is_the_same_fault_whatever_its_error() {
+    let failure = |error: &str, line| {
+        let (file, condition, at) = (String::new(), format!("i < {line}"), [0; 3]);
+        let assert = Assert { file, line, condition, threads: 1, block: at, thread: at };
+        Failure { error: error.into(), assert: Some(assert) }
+    };
+    let outcome = |other| failure(ASSERT, 9).outcome_of(&Ending::Failed(other));
+    assert_eq!(outcome(failure("cudaErrorIllegalInstruction", 9)), Outcome::SameFault);
+    assert_eq!(outcome(failure(ASSERT, 12)), Outcome::Other);
 }
