@@ -7,12 +7,16 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::outcome::works_on_after;
 use super::platform::Host;
 use super::products::TABLES;
 use super::search::{Fragments, Pattern, quote, said, said_or_run, table};
 use crate::diagnosis::advice::Advice;
 use crate::evidence::log::{Line, LineKind, Log, LoggedError};
 use crate::report::{Blame, Cause, Finding, Grade};
+
+/// About as many lines as the stacks of one report take.
+const NEAR: u64 = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,12 +31,17 @@ pub struct Entry {
     /// Some line must match this, and none that.
     with: Option<Pattern>,
     not_with: Option<Pattern>,
+    /// A line close by must match this. In a long log, some line matches almost any word.
+    near: Option<Pattern>,
     /// The first error's name must match this. Without it, the message is a failure in itself.
     error: Option<Pattern>,
     on: Option<Host>,
     /// It counts even in a warning.
     #[serde(default)]
     warns: bool,
+    /// It is no failure if the program works on after it.
+    #[serde(default)]
+    survivable: bool,
     /// Another process's failure would print it too.
     #[serde(default)]
     pub echo: bool,
@@ -124,13 +133,14 @@ impl Entry {
     }
 
     fn conditions(&self) -> usize {
-        [&self.pattern, &self.error, &self.with].into_iter().flatten().count()
+        [&self.pattern, &self.error, &self.with, &self.near].into_iter().flatten().count()
             + usize::from(self.on.is_some())
     }
 
     fn apply<'a>(&'static self, subject: &Subject<'a>) -> Option<Stated<'a>> {
         let Subject { log, fragments, hosts, error } = subject;
-        if !self.pattern.iter().chain(&self.with).all(|pattern| fragments.may_match(pattern))
+        let mut needed = [&self.pattern, &self.with, &self.near].into_iter().flatten();
+        if !needed.all(|pattern| fragments.may_match(pattern))
             || self.on.is_some_and(|host| !hosts.contains(&host))
         {
             return None;
@@ -146,7 +156,12 @@ impl Entry {
             None => error.is_some_and(|error| error.at == line.at),
         };
         let is_excepted = |line: &Line| self.unless.as_ref().is_some_and(|u| u.matches(&line.text));
-        let line = said(log).find(|line| is_about(line) && !is_excepted(line))?;
+        let has_company = |line: &Line| {
+            let mut close = said_or_run(log).filter(|other| other.at.abs_diff(line.at) <= NEAR);
+            self.near.as_ref().is_none_or(|near| close.any(|other| near.matches(&other.text)))
+        };
+        let line =
+            said(log).find(|line| is_about(line) && !is_excepted(line) && has_company(line))?;
         let anywhere = |pattern: &Pattern| {
             fragments.may_match(pattern) && said_or_run(log).any(|line| pattern.matches(&line.text))
         };
@@ -171,7 +186,8 @@ impl Entry {
         !self.warns
             && (line.kind == LineKind::Warning
                 || log.errors.iter().any(|error| error.harmless && is_its(error))
-                || log.exceptions.iter().any(|raised| raised.at == line.at && raised.handled))
+                || log.exceptions.iter().any(|raised| raised.at == line.at && raised.handled)
+                || self.survivable && works_on_after(log, line))
     }
 }
 
@@ -184,7 +200,8 @@ mod tests {
     impl Entry {
         /// What is wrong with it, when its two texts go through the whole reader.
         fn flaw(&'static self) -> Option<String> {
-            let patterns = [&self.pattern, &self.unless, &self.with, &self.not_with, &self.error];
+            let patterns =
+                [&self.pattern, &self.unless, &self.with, &self.not_with, &self.near, &self.error];
             if patterns.into_iter().flatten().any(|pattern| pattern.matches("")) {
                 return Some("a pattern matches any line".into());
             }
@@ -205,6 +222,15 @@ mod tests {
             let lead = findings.first().map(|lead| (lead.cause, &lead.summary));
             (!shows).then(|| format!("the report leads with {lead:?}"))
         }
+    }
+
+    #[test]
+    fn a_word_far_from_the_message_does_not_explain_it() {
+        let causes = |gap| {
+            let text = format!("dist.barrier()\n{}KeyboardInterrupt", "loading\n".repeat(gap));
+            diagnose(&read_output(text.as_bytes())).findings.len()
+        };
+        assert!(causes(5) > 0 && causes(500) == 0);
     }
 
     #[test]

@@ -21,6 +21,7 @@ mod products;
 mod sanitizer;
 mod search;
 mod sizes;
+mod stop;
 mod versions;
 mod xid;
 
@@ -61,7 +62,8 @@ fn subject(log: &Log) -> Subject<'_> {
 
 fn with_origin(subject: &Subject<'_>, stated: &[Stated<'_>], origin: Origin) -> Report {
     let findings = ranked(subject, stated, &origin);
-    let (summary, notes) = (summary(&origin, &findings), notes::echoes(subject.log, &origin));
+    let summary = summary(&origin, &findings);
+    let notes = [notes::echoes(subject.log, &origin), notes::later_mistake(subject.log, &origin)];
     let is_the_hosts = origin.fault.error.is_none()
         && findings.first().is_some_and(|lead| lead.cause == Cause::HostOutOfMemory);
     if is_the_hosts {
@@ -71,7 +73,12 @@ fn with_origin(subject: &Subject<'_>, stated: &[Stated<'_>], origin: Origin) -> 
         return Report { findings, ..Report::new(Outcome::Failed, summary) };
     }
     let report = Report::new(Outcome::Fault, summary);
-    Report { fault: Some(origin.fault), findings, notes: Vec::from_iter(notes), ..report }
+    Report {
+        fault: Some(origin.fault),
+        findings,
+        notes: notes.into_iter().flatten().collect(),
+        ..report
+    }
 }
 
 /// Whether a sanitizer's report shows a kernel's bad access.

@@ -1,7 +1,8 @@
 //! What else is in the log: echoes of the first error, and things that look bad but are not.
 
 use super::Origin;
-use super::search::{Pattern, shorten, without_logger};
+use super::outcome::is_the_hosts;
+use super::search::{Pattern, quote, shorten, without_logger};
 use crate::evidence::log::{LineKind, Log};
 use crate::human::counted;
 use crate::report::{Cause, Report};
@@ -36,6 +37,16 @@ pub fn echoes(log: &Log, origin: &Origin) -> Option<String> {
             "the log also has {}, which can follow from the first error; fix that one first",
             parts.join(" and ")
         )
+    })
+}
+
+/// A plain mistake that a program ended in, after it had got past the first error.
+pub fn later_mistake(log: &Log, origin: &Origin) -> Option<String> {
+    let last = log.exception.as_ref().filter(|last| last.at > origin.at && !last.handled)?;
+    let is_cited = origin.findings.iter().any(|finding| finding.cause == Cause::PeerFailure);
+    (is_the_hosts(last) && !is_cited).then(|| {
+        let line = quote(log, last.at, &last.text);
+        format!("a later exception does not name the GPU, and may need a fix of its own ({line})")
     })
 }
 

@@ -4,8 +4,8 @@
 //! that does not break off. `failed` needs a failure that is plainly the host's.
 
 use super::origin::Origin;
-use super::peers;
 use super::search::{Pattern, quote, said, shorten};
+use super::{peers, stop};
 use crate::diagnosis::own_code::OwnCode;
 use crate::evidence::log::{Exception, Line, LineKind, Log};
 use crate::report::{Cause, Outcome, Platform, Report, StepKind};
@@ -15,6 +15,9 @@ const ABOUT_GPUS: &str = concat!(
     r"|gpu|vram|ptx|cubin|triton|inductor|tensorrt|\btrt\b|xla|flash.?(?:attn|infer|attention)|xformers|bitsandbytes",
     r"|thrust|\bsm_?\d\d|\.cuh?\b|\bdevice|\bkernel(?: image| launch|s\b)|\bdriver\b|\b(?-i:cu[A-Z][a-z]+)",
 );
+/// A path in a package, a source tree or the system.
+const INSTALLED: &str =
+    r"-packages|/(?:usr|opt|dev|proc|sys|tmp|var)/|Toolkit|[/\\](?:cuda|nvidia|gpu|\.?triton)[/\\]";
 /// A line that its writer marks as an error.
 const MARKED: &str = concat!(
     r"(?:^|[ \[(*=|])(?-i:FATAL|ERROR|CRITICAL|PANIC|FAILED|FAIL)\b|\b(?:error|fatal|panic)(?: ?:|\]|!)|^\[?[EF](?:\d{3,4})? .*\]",
@@ -25,7 +28,11 @@ const TROUBLE: &str = concat!(
     r"|unsupported|unavailable|invalid|illegal|mismatch\w*|incompatible|insufficient|out of memory|timed out|crash\w*|denied",
     r"|no such|undefined|too (?:old|many)|aborted|hangs?|stuck|deadlock|corrupt\w*|exception)\b|\berror\b(?: \w\w+ [a-z]|\W+\d+(?:[^.\d]|$))",
 );
-const NO_TROUBLE: &str = r"\b(?:0|no) (?:errors?|fail\w+)|(?:error|fail\w*) ?[:=] ?(?:0\b|none|null|false|no\b|\d\.\d|\d+ ulp)|\bif (?:you|out|this|the)\b|PASSED|\[ +OK \]";
+/// Counts of none, advice, and the headings that Hydra and Ninja put above the real error.
+const NO_TROUBLE: &str = concat!(
+    r"^Error executing job with overrides|^FAILED: .*\.o(?:bj)? *$|for bug reports|",
+    r"\b(?:0|no) (?:errors?|fail\w+)|(?:error|fail\w*) ?[:=] ?(?:0\b|none|null|false|no\b|\d\.\d|\d+ ulp)|\bmax\w* error: \d|\bif (?:you|out|this|the)\b|PASSED|\[ +OK \]"
+);
 /// Python's own exceptions for a mistake in the program or its input, the frameworks' for shapes
 /// and gradients, and the system's for files and ports.
 const HOSTS_OWN: &str = concat!(
@@ -36,20 +43,33 @@ const HOSTS_OWN: &str = concat!(
     r"|expected scalar type|modified by an inplace operation|does not require grad|through the graph a second time",
     r"|finished reduction in the prior iteration|PytorchStreamReader failed|while deserializing header|weights only load failed",
     r"|address already in use|Too many open files|Disk quota exceeded|name resolution|SSL: CERT|Connection(?:Refused)?Error: HTTP",
+    r"|attempting to bind on address|cannot import name|version .GLIBC|received 0 items of ancdata|unexpected pos \d+ vs",
+    r"|Expected \d+-dimensional input|Found dtype \w+ but expected|view size is not compatible|target tensor expected",
+    r"|must match the existing size|one of the following scalar types|mark a variable ready only once|copy out of meta tensor",
+    r"|not a valid model identifier|access a gated repo|does not appear to have a file named|unknown model architecture",
+    r"|\.py: error: (?:unrecognized|the following|argument)|python[\d.]*: can.t open file",
+    // Packages that have no GPU code.
+    r"|^(?:sqlite3|shutil|zipfile|tarfile|yaml|omegaconf|pandas|PIL|requests|urllib3?|httpx|botocore|huggingface_hub|wandb|jinja2)\.[\w.]+: ",
 );
 /// What an empty list of GPUs, or a step that was skipped for want of one, can lead to.
 const MAY_LACK_A_GPU: &str = r"\b(?:Index|ZeroDivision|Attribute|Name|UnboundLocal|Value|ModuleNotFound)Error\b|NoneType|dtype|scalar type";
 /// A quiet stretch at the end that only a program in the middle of its work leaves.
-const UNFINISHED: &str = r"\b\d?\d%\||NCCL INFO (?:Channel|Connected|comm .*Init|Using|Bootstrap|NET|Trees)|\bwaiting (?:for|on)\b|initializing (?:distributed|process group)";
+const UNFINISHED: &str = r"\b\d?\d%(?: Completed )?\||NCCL INFO (?:Channel|Connected|comm .*Init|Using|Bootstrap|NET|Trees)|\bwaiting (?:for|on)\b|initializing (?:distributed|process group)";
 const FRAMES_THAT_COUNT: usize = 3;
 const HEADING: u64 = 3;
 const WORKED_ON: usize = 3;
 
 pub fn without_fault(log: &Log, platform: Platform) -> Report {
     let unknown = |what: &str, line: Option<(u64, &str)>| {
+        let stopped = line.and_then(|(at, _)| stop::leading_to(log, at));
+        let (stop, what, line) = match stopped {
+            Some((stop, line)) => (Some(stop), stop.what, Some((line.at, &*line.text))),
+            None => (None, what, line),
+        };
         let line = line.map(|(at, text)| format!(" ({})", quote(log, at, text)));
         let mut report = Report::new(Outcome::Unknown, what.to_owned() + &line.unwrap_or_default());
         let step = StepKind::Run.step("watches the GPU itself, and needs no message to go by");
+        report.notes.extend(stop.map(|stop| stop.next.to_owned()));
         report.notes.extend(step.kind.works_on(platform).then_some(step.text));
         report
     };
@@ -66,7 +86,12 @@ pub fn without_fault(log: &Log, platform: Platform) -> Report {
             let what = "the program raised an error that gpudiag does not know";
             return unknown(what, Some((exception.at, &exception.text)));
         }
-        return failed_of(exception);
+        // Of several mistakes, the last to reach the top of a script is the one that ended the job.
+        let last = log
+            .exception
+            .as_ref()
+            .filter(|last| last.reached_top() && last.rank == exception.rank && is_the_hosts(last));
+        return failed_of(last.filter(|last| last.at > exception.at).unwrap_or(exception));
     }
     if let Some(line) = complaints.first().filter(|line| !line.is_death()) {
         // A program that catches an exception often prints only its message, under a heading.
@@ -101,7 +126,21 @@ pub fn without_fault(log: &Log, platform: Platform) -> Report {
     if !log.gaps.is_empty() {
         return unknown("what could be read shows no GPU error, but not all could be read", None);
     }
-    Report::new(Outcome::Clean, "the log shows no GPU error and no crash")
+    let outlived = log.exceptions.iter().find(|exception| !exception.stack.is_empty());
+    let note = outlived.map(|exception| {
+        format!(
+            "the log goes on after an exception ({})",
+            quote(log, exception.at, &exception.text)
+        )
+    });
+    let clean = Report::new(Outcome::Clean, "the log shows no GPU error and no crash");
+    Report { notes: Vec::from_iter(note), ..clean }
+}
+
+/// Whether the program reports enough work after this line to have got over it.
+pub fn works_on_after(log: &Log, line: &Line) -> bool {
+    let mut work = log.lines.iter().rev().filter(|later| later.at > line.at && later.is_progress());
+    work.nth(WORKED_ON - 1).is_some()
 }
 
 /// A program that was told that it has no usable GPU, went on without, and died of a plain mistake.
@@ -123,8 +162,16 @@ pub fn after_warning(log: &Log, origin: &Origin) -> Option<Report> {
 }
 
 fn is_about_gpus(text: &str) -> bool {
-    // The system's words for a full disk.
-    Pattern::new(ABOUT_GPUS).matches(&text.replace("space left on device", ""))
+    // The system's words for a full disk, and the type that PyTorch prints for any tensor.
+    let text = text.replace("space left on device", "");
+    let [tensor, installed] = [r"torch\.cuda\.\w+Tensor", INSTALLED].map(Pattern::new);
+    // A user's folders are often named after GPUs.
+    let words = text.split(' ').filter(|word| !tensor.matches(word)).map(|word| {
+        let is_own_path = word.matches(['/', '\\']).count() > 1 && !installed.matches(word);
+        word.rsplit(['/', '\\']).next().filter(|_| is_own_path).unwrap_or(word)
+    });
+    let about_gpus = Pattern::new(ABOUT_GPUS);
+    about_gpus.matches(&text) && about_gpus.matches(&words.collect::<Vec<_>>().join(" "))
 }
 
 fn failed_of(exception: &Exception) -> Report {
@@ -185,7 +232,9 @@ pub fn is_the_hosts(exception: &Exception) -> bool {
 
 /// The line at which the log stops, if that is inside a stack or a piece of work.
 fn broken_off(log: &Log) -> Option<&Line> {
-    let last = log.lines.last()?;
+    // Python's helper processes warn of leaks once the program itself has been killed.
+    let is_aftermath = |line: &&Line| line.text.contains("resource_tracker");
+    let last = log.lines.iter().rfind(|line| !is_aftermath(line))?;
     let ended = log.exceptions.last().map_or(0, |exception| exception.at);
     let since = log.lines.iter().rev().take_while(|line| line.at > ended && !line.is_progress());
     let mut stack = since.filter(|line| {
@@ -222,6 +271,12 @@ mod tests {
                 &raised("/gpu-jobs/a.py", "x = batch['mask'].cuda()", "KeyError: 'mask'"),
                 &raised("a.py", "f.write(x)", "OSError: [Errno 28] No space left on device"),
                 &raised("a.py", "load()", "datasets.exceptions.DatasetNotFoundError: no 'x'"),
+                &raised("a.py", "open(p)", "FileNotFoundError: '/home/a/gpu-jobs/data.csv'"),
+                &raised("a.py", "db.execute(q)", "sqlite3.OperationalError: no such table: t"),
+                "RuntimeError: x has been modified by an inplace operation: [torch.cuda.FloatTensor [4]]",
+                "Error executing job with overrides: ['gpus=8']\nKeyError: 'lr'",
+                "ImportError: cannot import name 'X' from 'torch.distributed'\nRuntimeError: no trl",
+                "[2025-01-02 03:04] KeyError: 'lr'",
                 "Error occurred in the sampler:\n\nSizes of tensors must match",
                 "!!! Exception during processing !!! mat1 and mat2 shapes cannot be multiplied",
                 &format!(
@@ -269,11 +324,19 @@ mod tests {
                 &format!("[E] cuda flux is low\n{}", raised("a.py", "e.run()", "TypeError: None")),
                 "[ERROR] the GPU's flux is low\nstep 1 ok\nstep 2 ok\nstep 3 ok",
                 "engine: could not bend the flux\nbye\n$",
+                &raised("a.py", "open(p)", "FileNotFoundError: '/usr/local/cuda/version.txt'"),
                 "the GPU says 17",
                 "step 1 loss 0.5\nSegmentation fault (core dumped)",
                 "step 1 loss 0.5\nProcess finished with exit code -1073741819 (0xC0000005)",
             ],
         );
+    }
+
+    #[test]
+    fn the_mistake_that_ended_the_script_is_the_one_named() {
+        let last = "  File \"a.py\", line 9, in <module>\nKeyError: 'lr'";
+        let text = raised("plugin.py", "import x", "ModuleNotFoundError: no x\n") + last;
+        assert!(diagnose(&read_output(text.as_bytes())).summary.contains("KeyError"));
     }
 
     #[test]
@@ -290,6 +353,7 @@ mod tests {
                 &format!("step 1 loss 0.5\n{}", raised("a.py", "loss.backward()", "")),
                 "step 1 loss 0.5\nTraceback (most recent call last):",
                 "epoch 1:  41%|####      | 41/100 [00:04<00:06]",
+                "shards:  50% Completed | 1/2 [00:04<00:04]\nUserWarning: resource_tracker: 1 leaked",
                 "n1:10:10 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via P2P/IPC",
             ],
         );
@@ -302,6 +366,12 @@ mod tests {
             &[
                 "could not read cache, rebuilding\nstep 1 loss 0.5",
                 "ERROR: wandb is offline\nstep 1 loss 0.5\nstep 2 loss 0.4\nsaved model.pt",
+                "cannot start a helper\n100%|##| 9/9 [00:18<00:00, 2.00s/it]",
+                "Args(cuda_graph_batch_decode=8, seed=1)\nstep 1 loss 0.5",
+                "cuda max error: 1\nCUDA is up, HTTP status 200\nstep 1 loss 0.5",
+                "gpu_get_memory asks NVML for the total\nnvml: timeout 30s\nstep 1 loss 0.5",
+                "a.py::test_text[CUDA error: invalid argument] PASSED\n1 passed",
+                "the fast path needs compute capability 8\nstep 1 ok\nstep 2 ok\nstep 3 ok",
                 "GPU max error: 0.0012\n12 passed, 0 failed",
             ],
         );

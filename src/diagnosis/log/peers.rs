@@ -47,8 +47,17 @@ pub fn own_exception(log: &Log) -> Option<&Exception> {
     let relayed = Pattern::new(
         r"nccl|gloo|torch\.distributed|torch\.multiprocessing|Rendezvous|Engine|Timeout|Connection|BrokenPipe|Interrupt|CalledProcess|Cancelled|^\S+$",
     );
-    let mut uncaught = log.exceptions.iter().filter(|exception| !exception.handled);
-    uncaught.find(|exception| !relayed.matches(&exception.text) && !is_echo(&exception.text))
+    let mistake = Pattern::new(r"^(?:Import|ModuleNotFound|Name|Attribute|Key|Type)Error: ");
+    // PyTorch raises a worker's exception again, with the worker's own traceback below it.
+    let is_wrapper = |exception: &Exception| {
+        Pattern::new(r"Error: Caught \w+ in ").matches(&exception.text)
+            && log.exceptions.last().is_some_and(|last| last.at > exception.at)
+    };
+    let mut uncaught =
+        log.exceptions.iter().filter(|exception| !exception.handled && !is_wrapper(exception));
+    uncaught.find(|Exception { text, .. }| {
+        (mistake.matches(text) || !relayed.matches(text)) && !is_echo(text)
+    })
 }
 
 /// Ranks that timed out at the same step in different collectives, which can never meet.
@@ -99,6 +108,14 @@ mod tests {
         };
         assert!(differ(["ALLREDUCE"; 2]));
         assert!(!differ(["ALLTOALL_BASE"; 2]) && !differ(["SEND", "RECV"]));
+    }
+
+    #[test]
+    fn a_workers_own_exception_is_preferred_to_its_wrapper() {
+        let log = read_output(
+            b"KeyError: Caught KeyError in DataLoader worker process 0.\nKeyError: 'id'",
+        );
+        assert_eq!(own_exception(&log).unwrap().text, "KeyError: 'id'");
     }
 
     #[test]

@@ -26,6 +26,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:ERROR|INFO|WARNING|DEBUG|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d \[?[\w./]+:\d+\]",
         r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ [^ :]+:",
         r"\[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:?(?: std(?:out|err) [FP])?",
+        r"\[\d{4}-\d\d-\d\d \d\d:\d\d\]",
         r"\[\d\d:\d\d:\d\d(?:\.\d+)?\]|\[ *\d+\.\d{6}\]|\[(?:\w{3} ){2}[ \d]\d [\d:]{8} \d{4}\]",
         r"[a-z][\w.-]*[-_]\d+ +\|",
         r"E {2}|>(?: |$)",

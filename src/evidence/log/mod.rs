@@ -126,6 +126,14 @@ pub enum LineKind {
     Noise(&'static str),
 }
 
+impl Exception {
+    /// Whether its traceback starts at the top level of a script.
+    pub fn reached_top(&self) -> bool {
+        let outermost = self.stack.last().and_then(|frame| frame.function.as_deref());
+        matches!(outermost, Some("<module>" | "_run_module_as_main"))
+    }
+}
+
 impl Line {
     /// Whether it says that a process crashed or exited with a failure.
     pub fn is_death(&self) -> bool {

@@ -23,6 +23,14 @@ static COMPARED: LazyLock<Regex> = LazyLock::new(|| {
         r"(?<who>cudaSuccess|CU[A-Z]+(?:_STATUS)?_SUCCESS|ncclSuccess).{0,80}?\((?:0 vs\. )?(?<number>[1-9]\d{0,3})(?: vs\. 0)?\)",
     )
 });
+/// A launcher's exit code, a count, a setting or a measurement is not a status, and cuDNN's frontend
+/// numbers its errors in its own way.
+static NO_STATUS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"exit|return code|ecc|signal|cudnn_fe|\bhttp|(?:de|en|op|uni)code\W+\d",
+        r"|\b(?:max\w*|mean|abs|absolute|rel|relative|avg)[ _]err",
+    ))
+});
 static VERSION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:libcudart\.so\.|cuda[- /]?v?|cuda (?:runtime|toolkit)(?: version)?[ :=]+)(\d\d?)\.(\d)",
@@ -51,12 +59,7 @@ pub fn decode(text: &str, old_runtime: Option<bool>) -> Option<Decoded> {
         Some(hex) => u32::from_str_radix(hex, 16).ok()?,
         None => found["number"].parse().ok()?,
     };
-    // A launcher's "exit code 1" or a count of errors is not a status, and cuDNN's frontend
-    // numbers its errors in its own way.
-    let words = found[0].to_ascii_lowercase();
-    if number == 0
-        || ["exit", "return code", "ecc", "signal", "cudnn_fe"].iter().any(|w| words.contains(w))
-    {
+    if number == 0 || NO_STATUS.is_match(&found[0].to_ascii_lowercase()) {
         return None;
     }
     let who = found["who"].to_ascii_lowercase();

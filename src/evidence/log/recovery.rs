@@ -12,6 +12,9 @@ use crate::codes::{self, XidClass};
 const SAID_AFTER: u64 = 8;
 /// After this many lines of progress, a later death is not put down to an earlier error.
 const WORKED_ON: usize = 3;
+/// A job script's closing lines can read as a little work, so it takes this much to show that a
+/// traceback which reaches the top of a script was not the end of the job.
+const RAN_AGAIN: usize = 20;
 
 static RECOVERY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -27,12 +30,13 @@ static ADVICE: LazyLock<Regex> = LazyLock::new(|| {
 static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?:\b|_)(?:step|epoch|iter\w*|loss|accuracy|saved|done|finished|completed?|passed|listening",
-        r"|it/s|succe\w+|wrote|written|ok)\b",
+        r"|it/s|succe\w+|wrote|written|ok)\b|\d(?:it/s|s/it)\b|\| 200 \|",
     ))
 });
 static NO_PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
+    // Weights & Biases sums up a run's losses and steps after a crash too.
     pattern(
-        r"fail|\b0%|error[:\]]|\berrors?$|exit|abort|\bnot\b|\[\[|successfully opened|clean.?up|shut",
+        r"^wandb:|fail|\b0%|error[:\]]|\berrors?$|exit|abort|\bnot\b|\[\[|successfully opened|clean.?up|shut",
     )
 });
 
@@ -164,7 +168,11 @@ impl Course {
     }
 
     fn outlived(&self, exception: &Exception) -> bool {
-        let needed = if exception.stack.is_empty() { 1 } else { WORKED_ON };
+        let needed = match exception.stack.len() {
+            0 => 1,
+            _ if exception.reached_top() => RAN_AGAIN,
+            _ => WORKED_ON,
+        };
         self.recovered(exception.at, true)
             || self.last_death < exception.at
                 && self.progress_after(exception.at, exception.rank) >= needed
@@ -211,6 +219,16 @@ mod tests {
     fn no_words_excuse_a_dead_context_or_a_move_to_the_cpu() {
         assert!(!harmless(&["CUDA error: unspecified launch failure", "retrying", "step 1"]));
         assert!(!harmless(&[FULL, "falling back to CPU", "step 1"]));
+    }
+
+    #[test]
+    fn closing_lines_do_not_show_that_an_exception_was_caught() {
+        let caught = |function: &str, after: &str, times| {
+            let text = format!("  File \"a.py\", line 1, in {function}\nKeyError: 1\n");
+            read_output((text + &after.repeat(times)).as_bytes()).exceptions[0].handled
+        };
+        assert!(caught("load", "step 1\n", 4) && !caught("load", "wandb: loss 0.2\n", 4));
+        assert!(caught("<module>", "step 1\n", 30) && !caught("<module>", "job done\n", 4));
     }
 
     #[test]

@@ -77,7 +77,7 @@ static UNNAMED: LazyLock<Regex> = LazyLock::new(|| {
 /// Statuses that report progress, and lines that compare with a status or explain one.
 static NO_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)error ?: *(?:no error|none|cudaSuccess|success|false)|^ *(?:#define|case|if|elif|except|return) ",
+        r"(?i-u)error ?: *(?:no error|none|cudaSuccess|success|false)|^ *(?:#define|case|if|elif|except|return) |::test\w*\[[ -~]*\] (?:PASSED|SKIPPED|XFAIL)",
     )
 });
 
@@ -153,8 +153,8 @@ fn by_message(text: &str, lower: &str) -> Option<(String, usize)> {
         let as_printed = text[found.range()].starts_with(|first: char| first.is_lowercase());
         let (before, after) = (lower[..found.start()].trim_end(), &lower[found.end()..]);
         // A common phrase is a status where it stands as one, and not inside a sentence.
-        let set_apart = !after.starts_with(|next: char| next.is_alphanumeric())
-            && (before.ends_with(|last: char| !last.is_alphabetic())
+        let set_apart = !after.starts_with(|next: char| next.is_alphanumeric() || next == '_')
+            && (before.ends_with(|last: char| !last.is_alphabetic() && last != '_')
                 || ["error", "failed", "failure", "with", "cuda"]
                     .iter()
                     .any(|w| before.ends_with(w)));
@@ -164,7 +164,11 @@ fn by_message(text: &str, lower: &str) -> Option<(String, usize)> {
                 set_apart && lower.contains("nccl") && !lower.contains("cuda failure") && as_printed
             }
             Library::Nvml => {
-                set_apart && (lower.contains("nvml") || lower.contains("device handle for gpu"))
+                set_apart
+                    && (lower.contains("nvml") || lower.contains("device handle for gpu"))
+                    && ["error", "fail", "unable", "not", "mismatch"]
+                        .iter()
+                        .any(|w| lower.contains(w))
             }
             // errno's messages start with a capital, and CUDA's do not.
             _ => {
