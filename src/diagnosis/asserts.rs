@@ -47,7 +47,7 @@ const CHECKS: [Check; 7] = [
         next: "test the loss's input for NaN and its targets for their range, or pass logits to BCEWithLogitsLoss",
     },
     Check {
-        words: &["bernoulli"],
+        words: &["bernoulli", "0 <= p1 &&", "0 <= p2 &&", "0 <= p3 &&", "0 <= p4 &&"],
         summary: "a probability to draw with is NaN or outside 0 to 1",
         next: "test the probabilities for NaN and for their range; pass logits through a sigmoid first",
     },
@@ -157,9 +157,12 @@ pub fn place(assert: &DeviceAssert) -> Option<Frame> {
 pub fn evidence(assert: &DeviceAssert) -> String {
     let place = place(assert).map(|place| format!(" at {}", place.place())).unwrap_or_default();
     let [block, thread] = [assert.block, assert.thread].map(|[x, y, z]| format!("({x},{y},{z})"));
+    let condition = match &*assert.condition {
+        "" => String::new(),
+        condition => format!(" `{condition}`"),
+    };
     format!(
-        "the kernel's own assert `{}`{place} failed in {}, first in block {block}, thread {thread}",
-        assert.condition,
+        "the kernel's own assert{condition}{place} failed in {}, first in block {block}, thread {thread}",
         counted(assert.count, "thread")
     )
 }

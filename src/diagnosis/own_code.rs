@@ -45,6 +45,7 @@ const FOREIGN_FOLDERS: &[&str] = &[
     "/torch_compile_cache/",
     "/torch_extensions/",
     "/.triton/",
+    "/pyg/message_passing/",
     "/.cupy/",
     "/libstdc++-v3/",
     "/aten/src/",
@@ -65,6 +66,11 @@ static FOREIGN_BINARY: LazyLock<Regex> = LazyLock::new(|| {
           | torch(?:_(?:cpu|cuda\w*|python|nvshmem))? | c10(?:_cuda)?
         ) (?:-[\w.-]+)? \.so )";
     Regex::new(names).expect("the pattern is valid")
+});
+/// Modules that PyTorch Geometric and TensorFlow write into the temporary folder.
+static GENERATED_MODULE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)(_propagate_|_edge_updater_|^__autograph_generated_file)[a-z0-9_]{8}\.py$")
+        .expect("the pattern is valid")
 });
 /// Packages and functions that only wrap a model's code.
 const WRAPPING_PACKAGES: &[&str] = &["accelerate", "wrapt", "decorator", "einops"];
@@ -235,6 +241,7 @@ fn is_foreign_file(file: &str) -> bool {
         name.ends_with(".pyx") && FRAMEWORKS.contains(&file.split('/').next().unwrap_or(""));
     console_script
         || cython
+        || GENERATED_MODULE.is_match(name)
         || standard_library.iter().any(|part| file.contains(part))
         || windows_library
         || is_glibc_source(file)

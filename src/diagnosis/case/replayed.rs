@@ -2,10 +2,12 @@
 
 use super::running::Running;
 use super::{Case, Witness};
+use crate::diagnosis::asserts::assert_meaning;
 use crate::evidence::dump::Dump;
-use crate::evidence::replay::{Change, Conclusion, Decider, Replays};
+use crate::evidence::replay::{Change, Conclusion, Decider, Limit, Replays};
 use crate::evidence::run::work::{Action, Work};
 use crate::evidence::scene::Unsaved;
+use crate::report::Cause;
 
 impl<'a> Case<'a> {
     /// Those of this process.
@@ -31,7 +33,14 @@ impl<'a> Case<'a> {
 
     /// The change that firmly makes the launch at fault pass.
     pub fn decider(&self) -> Option<Decider> {
-        let (launch, decider) = self.replayed.as_ref()?.decider?;
+        let (launch, mut decider) = self.replayed.as_ref()?.decider?;
+        // Replays cannot tell a table of one row from a flag, but the kernel's bounds check does.
+        if let Decider::Entry { entry, passes_with: 0, only_bad_value: true, limit } = &mut decider
+            && entry.value == 1
+            && self.assert().is_some_and(|it| assert_meaning(it).cause == Cause::IndexOutOfRange)
+        {
+            *limit = Some(Limit { passes: 0, fails: 1 });
+        }
         (decider.is_firm() && self.index_of(self.only()?)? == launch).then_some(decider)
     }
 

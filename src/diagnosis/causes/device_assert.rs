@@ -79,6 +79,12 @@ fn on_finite_values(case: &Case<'_>, by_text: Finding) -> Option<Finding> {
     Some(Finding { cause: Cause::DeviceAssert, summary, next: next.into(), ..by_text })
 }
 
+/// An `index_put_` that accumulates checks its indices first, with an assert that has no text.
+pub fn checks_indices_apart(case: &Case<'_>) -> bool {
+    case.assert().is_some_and(|assert| assert.function.contains("_assert_async"))
+        && case.subject().contains("index_put")
+}
+
 fn by_its_text(case: &Case<'_>) -> Option<Finding> {
     let subject = case.subject();
     let Some(assert) = case.assert() else {
@@ -91,7 +97,19 @@ fn by_its_text(case: &Case<'_>) -> Option<Finding> {
             Finding::new(Cause::DeviceAssert, Grade::Inferred, summary, next).because([evidence])
         });
     };
-    let finding = assert_meaning(assert);
+    let mut finding = assert_meaning(assert);
+    if checks_indices_apart(case) {
+        let next = "compare each index tensor's min() and max() with the size that it indexes";
+        finding = Finding {
+            cause: Cause::IndexOutOfRange,
+            grade: Grade::Inferred,
+            next: next.into(),
+            ..finding
+        }
+        .because([
+            "this op checks nothing but its indices' range in a kernel of its own".to_owned()
+        ]);
+    }
     if finding.cause == Cause::NonFiniteValues && non_finite_values::is_ruled_out(case) {
         return on_finite_values(case, finding);
     }

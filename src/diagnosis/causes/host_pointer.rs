@@ -36,6 +36,8 @@ pub const TRAITS: Traits = Traits {
 
 /// How far above a pointer an access can be and still be taken to go through it.
 const REACH: u64 = 1 << 32;
+const COPY_FIRST: &str =
+    "copy the data to the GPU first (cudaMemcpy, or .cuda() on the tensor) and pass that pointer";
 
 fn check(case: &Case<'_>) -> Option<Finding> {
     let found = [
@@ -71,8 +73,7 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
         pointer.name, pointer.address
     );
     let summary = format!("{} {verb} a pointer to host memory", view.name(work));
-    let next = "copy the data to the GPU first (cudaMemcpy, or .cuda() on the tensor) and pass that pointer";
-    Some(Finding::new(Cause::HostPointer, grade, summary, next).because([evidence]))
+    Some(Finding::new(Cause::HostPointer, grade, summary, COPY_FIRST).because([evidence]))
 }
 
 fn judge(case: &Case<'_>, work: &Work, pointer: &Pointer) -> Option<Grade> {

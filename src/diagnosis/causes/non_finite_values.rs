@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Traits;
+use super::device_assert;
 use super::values;
 use crate::codes::CudaError;
 use crate::diagnosis::asserts::{self, assert_meaning};
@@ -42,8 +43,10 @@ fn check(case: &Case<'_>) -> Option<Finding> {
 pub fn is_worth_tracing(case: &Case<'_>) -> bool {
     let says_so = case.assert().is_some_and(|assert| {
         // The condition of torch._assert_async was worked out by earlier ops.
+        let is_explained =
+            asserts::known_check(assert).is_some() || device_assert::checks_indices_apart(case);
         assert_meaning(assert).cause == Cause::NonFiniteValues
-            || assert.function.contains("_assert_async")
+            || assert.function.contains("_assert_async") && !is_explained
     });
     case.runs_pytorch()
         && (says_so && !is_ruled_out(case) || check(case).is_some() || may_be_converted(case))

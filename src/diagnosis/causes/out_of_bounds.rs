@@ -78,11 +78,17 @@ fn check(case: &Case<'_>) -> Option<Finding> {
 }
 
 fn by_index(case: &Case<'_>) -> Option<Finding> {
-    let bad = case.bad_value().filter(|bad| bad.float().is_none() && bad.limit().is_none())?;
+    let bad = case
+        .bad_value()
+        .filter(|bad| bad.float().is_none_or(f32::is_finite) && bad.limit().is_none())?;
     let (how, cure) = match bad.shown {
         Shown::OutOfOrder { .. } => {
             ("on an offset that is out of order,", "offsets must never decrease")
         }
+        _ if bad.float().is_some() => (
+            "on the value",
+            "the kernel takes it for a position, so check its range before this launch",
+        ),
         _ => (
             "by following index",
             "check the indices before this launch, since the kernel does not",

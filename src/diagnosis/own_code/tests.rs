@@ -17,6 +17,8 @@ fn packages_and_generated_code_are_passed_over() {
     let files = [
         TORCH,
         "/tmp/torchinductor_u/ab/cab.py",
+        "/tmp/model_EdgeConv_propagate_j1c1ckho.py",
+        "/tmp/__autograph_generated_file8w_3kq0z.py",
         "<string>",
         "/usr/lib/python3.12/contextlib.py",
         VLLM,

@@ -142,6 +142,14 @@ pub fn is_like_a_float(bits: i32) -> bool {
     (1e-25..1e12).contains(&number) || !number.is_finite() && bits.unsigned_abs() >= 1 << 22
 }
 
+/// Whether an entry of floats is far larger than all before it.
+pub fn is_far_float(entry: &Entry) -> bool {
+    let size = |bits: i64| f32::from_bits(bits as u32).abs();
+    entry.earlier.is_some_and(|(low, high)| {
+        size(entry.value) > FAR as f32 * size(low).max(size(high)).max(1.0)
+    })
+}
+
 /// The upper halves of 64-bit numbers are mostly their sign, or else all alike.
 fn holds_longs(bytes: &[u8]) -> bool {
     let longs = bytes.chunks_exact(8).map(signed).filter(|&long| long != 0);

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::array::Array;
+use super::array::{Array, is_far_float};
 use super::boundary::lowest_failing;
 use super::inputs::{Inputs, blocks_around_the_wrap};
 use crate::evidence::replay::{Change, Entry, Failure, Outcome, Scalar, Stopped};
@@ -287,7 +287,9 @@ impl<R: Replaying> Search<'_, R> {
         let has_passed = entry.index == 0 && !is_retyped;
         if has_passed || self.passes(Change::Truncate(entry, 0))? {
             self.find_limit_of(entry, 0, Change::Truncate)?;
-            if self.failure.is_check() && !entry.wild && array.holds_singles_up_to(&entry) {
+            // With no check, an ordinary float may only have chosen the branch that has the bug.
+            let may_be_bad = self.failure.is_check() || is_far_float(&entry);
+            if may_be_bad && !entry.wild && array.holds_singles_up_to(&entry) {
                 self.passes(Change::Truncate(entry, ALMOST_ONE))?;
             }
         }

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
+use super::COPY_FIRST;
 use crate::diagnosis::address::Class;
-use crate::diagnosis::case::{Case, calls, parameters};
-use crate::evidence::replay::Decider;
+use crate::diagnosis::case::parameters::{self, Pointer};
+use crate::diagnosis::case::{Case, calls};
+use crate::evidence::replay::{Change, Decider};
 use crate::evidence::run::work::Work;
 use crate::evidence::scene::words;
 use crate::human::{count, counted};
 use crate::report::{Cause, Finding, Grade};
 
-/// Lower words are mostly counts, though a small heap lies there too.
+/// In a structure, lower words are mostly counts. The heap of a Python built without PIE is lower.
 const LOWEST: u64 = 1 << 32;
 /// A pool's block runs on into other arrays, and structures come first in theirs.
 const MOST_WORDS: usize = 512;
@@ -32,12 +34,13 @@ impl Word {
 }
 
 fn is_host(case: &Case<'_>, word: u64) -> bool {
-    word >= LOWEST && matches!(case.surroundings(&[]).classify(word), Class::Host)
+    matches!(case.surroundings(&[]).classify(word), Class::Host)
 }
 
 fn in_parameters(case: &Case<'_>, work: &Work) -> Vec<Word> {
     let pointers = parameters::pointers(case.view, work).into_iter();
-    let host = pointers.filter(|pointer| is_host(case, pointer.address));
+    let may_be_address = |it: &Pointer| it.inside.is_none() || it.address >= LOWEST;
+    let host = pointers.filter(|it| may_be_address(it) && is_host(case, it.address));
     host.map(|pointer| Word { address: pointer.address, place: pointer.name }).collect()
 }
 
@@ -47,10 +50,16 @@ fn in_buffers(case: &Case<'_>, work: &Work) -> Vec<Word> {
     for buffer in case.buffers(work) {
         let saved = buffer.saved_in(scene);
         let first = words(buffer.pointer.address, &saved).take(MOST_WORDS);
-        found.extend(first.filter(|&(_, word)| is_host(case, word)).map(|(at, address)| Word {
-            address,
-            place: format!("byte {} of the buffer in {}", count(at as u64), buffer.pointer.name),
-        }));
+        found.extend(first.filter(|&(_, word)| word >= LOWEST && is_host(case, word)).map(
+            |(at, address)| Word {
+                address,
+                place: format!(
+                    "byte {} of the buffer in {}",
+                    count(at as u64),
+                    buffer.pointer.name
+                ),
+            },
+        ));
     }
     found
 }
@@ -62,7 +71,9 @@ pub fn suspected(case: &Case<'_>, launch: usize) -> Vec<Range<u64>> {
     };
     let found = Vec::from_iter([in_buffers, in_parameters].iter().flat_map(|it| it(case, work)));
     let host = case.surroundings(&[]).host.iter().map(|&(start, end)| start.max(LOWEST)..end);
-    host.filter(|range| found.iter().any(|word| range.contains(&word.address))).collect()
+    let high = host.filter(|range| found.iter().any(|word| range.contains(&word.address)));
+    let low = found.iter().filter(|word| word.address < LOWEST);
+    high.chain(low.map(|word| word.address..word.address + 1)).collect()
 }
 
 /// The stored host address that a core dump's bad address lies just above.
@@ -84,10 +95,13 @@ pub fn by_replay(case: &Case<'_>) -> Option<Finding> {
     };
     let replayed =
         format!("replayed alone, the kernel fails again, and passes once {which} to GPU memory");
+    let mut tries = case.replays()?.list.iter();
+    let needs_list = tries.any(|it| matches!(it.change, Change::Repoint { to_pointers: true, .. }));
     let next = match stored.is_empty() {
-        true => {
-            "copy the data to the GPU first and pass that pointer. A list of pointers, as batched calls take, must itself be on the GPU too"
+        true if needs_list => {
+            "copy the list of pointers itself to the GPU, as well as what they point to"
         }
+        true => COPY_FIRST,
         false => DEEP_COPY,
     };
     let summary = format!("{} followed a pointer to host memory", case.subject());
