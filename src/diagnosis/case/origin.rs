@@ -33,6 +33,8 @@ pub struct Origin<'a> {
     pub upload: Option<String>,
     /// The launch that computed it from other buffers.
     pub computed_by: Option<&'a Use>,
+    /// The work on another stream that was to write it, and is not known to have finished.
+    pub overtaken: Option<&'a Use>,
 }
 
 /// The last work that is known to have written an address.
@@ -114,6 +116,15 @@ fn trace<'a>(
         if rivals > 0 {
             let since = counted(rivals, "other launch");
             origin.evidence.push(format!("the buffer was {verb} {at}; it has since been given to {since}, which may have changed it"));
+            return None;
+        }
+        let reader = case.only()?.stream.id;
+        let others = view.process.streams.iter().filter(|stream| stream.id != reader);
+        if others.flat_map(|it| &it.unfinished).any(|work| work.call.tick == by.call.tick) {
+            origin.evidence.push(format!(
+                "the buffer was to be {verb} {at}, on another stream and with no wait for it"
+            ));
+            origin.overtaken = Some(by);
             return None;
         }
         let mut sources = by.pointers.iter().filter(|it| it.buffer != pointer.buffer);

@@ -7,6 +7,7 @@ use crate::diagnosis::case::memory::Refusal;
 use crate::diagnosis::case::{calls, parameters};
 use crate::evidence::replay::{Decider, Limit, Stride};
 use crate::evidence::run::work::Work;
+use crate::evidence::scene::Allocation;
 use crate::human::{bytes, count, signed};
 use crate::report::{Blame, Cause, Finding, Grade, StepKind};
 
@@ -35,6 +36,9 @@ pub const TRAITS: Traits = Traits {
 
 fn check(case: &Case<'_>) -> Option<Finding> {
     let Some(only) = case.wild_access() else { return in_size(case) };
+    if let Some(found) = cut_address(case, only.inner()) {
+        return Some(found);
+    }
     match (case.decider(), case.bad_address()) {
         (Some(Decider::Overflow(stride, limit)), _) => {
             Some(by_replay(case, only.inner(), stride, limit))
@@ -43,6 +47,32 @@ fn check(case: &Case<'_>) -> Option<Finding> {
         (None, Some(address)) => wrapped(case, only.inner(), address),
         (None, None) => outgrown(case, only.inner()),
     }
+}
+
+/// A pointer that has lost its upper half, or has had its sign spread over that.
+fn cut_address(case: &Case<'_>, work: &Work) -> Option<Finding> {
+    let (scene, around) = (case.scene()?, case.surroundings(&[]));
+    let (pointer, whole) =
+        parameters::pointers(case.view, work).into_iter().find_map(|pointer| {
+            let lower = pointer.address as u32;
+            let is_cut = [lower.into(), lower as i32 as u64].contains(&pointer.address)
+                && pointer.declared.is_some()
+            // On a full GPU any number is the lower half of some address, but few are as aligned.
+            && lower.is_multiple_of(256)
+                && matches!(around.classify(pointer.address), Class::Outside);
+            let holds =
+                |it: &&Allocation| u64::from(lower.wrapping_sub(it.address as u32)) < it.size;
+            let home = scene.allocations.iter().find(holds).filter(|_| is_cut)?;
+            Some((pointer, home.address + u64::from(lower.wrapping_sub(home.address as u32))))
+        })?;
+    let evidence = format!(
+        "{} is {:#x}, which is the lower half of {whole:#x}, an address in GPU memory",
+        pointer.name, pointer.address
+    );
+    let summary = format!("{} was given an address that had been cut to 32 bits", case.subject());
+    let next = "keep the address in a pointer or a 64-bit integer; with ctypes, wrap it in c_void_p or set the function's argtypes";
+    let finding = Finding::new(Cause::IntegerOverflow, Grade::Inferred, summary, next);
+    Some(finding.because([evidence]).blaming(Blame::Program))
 }
 
 fn by_replay(case: &Case<'_>, work: &Work, stride: Stride, limit: Limit) -> Finding {

@@ -1,23 +1,21 @@
 //! An access, or a copy, lay outside the buffer that it was meant for.
 
+mod elimination;
 pub mod guarded;
 
 use super::host_pointer::{followed, went_through};
 use super::values;
 use super::{ANY_OTHER, Setting, Traits};
-use crate::diagnosis::address::{Class, WRAP};
+use crate::diagnosis::address::Class;
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::bad_scalar;
 use crate::diagnosis::case::bad_value::Shown;
 use crate::diagnosis::case::buffers::Buffer;
 use crate::diagnosis::case::calls::{self, INVALID_VALUE};
-use crate::diagnosis::case::parameters::{self, Parameter};
-use crate::diagnosis::dump;
+use crate::diagnosis::case::parameters;
 use crate::evidence::calls::Memory;
-use crate::evidence::dump::Kind;
 use crate::evidence::replay::Decider;
 use crate::evidence::run::work::{Action, Work};
-use crate::evidence::scene::{self, Bounds};
 use crate::human::{bytes, counted};
 use crate::report::{Blame, Cause, Finding, Grade, StepKind};
 
@@ -74,7 +72,7 @@ fn check(case: &Case<'_>) -> Option<Finding> {
     };
     let by_value = || by_parameter().or_else(|| by_index(case));
     let found = guarded::by_margin(case).or_else(by_value).or_else(|| by_address(case, work));
-    found.or_else(|| by_elimination(case, work))
+    found.or_else(|| elimination::check(case, work))
 }
 
 fn by_index(case: &Case<'_>) -> Option<Finding> {
@@ -125,45 +123,6 @@ fn by_address(case: &Case<'_>, work: &Work) -> Option<Finding> {
     let summary = format!("{} went outside its buffers", view.name(work));
     let finding = Finding::new(Cause::OutOfBounds, grade, summary, next).because([evidence]);
     Some(Finding { blame: calls::caller(view, &work.call), ..finding })
-}
-
-/// A kernel that has only good pointers to plain numbers, and fails alone whatever those numbers
-/// are, works out a bad address by itself.
-fn by_elimination(case: &Case<'_>, work: &Work) -> Option<Finding> {
-    let ((scene, launch), given) = (case.saved()?, case.buffers(work));
-    let is_plain = |parameter: &Parameter| {
-        let is_given = given.iter().any(|buffer| buffer.pointer.offset == parameter.offset);
-        parameter.is_arithmetic() && (parameter.is_pointer() == Some(false) || is_given)
-    };
-    // An offset into a larger buffer may have overflowed, and a variable may hold any pointer.
-    let is_simple = |it: &&scene::Buffer| {
-        it.size < WRAP && matches!(it.bounds, Bounds::Allocation | Bounds::Tensor)
-    };
-    let all = parameters::of(case.view, work);
-    let dump_says_more = case.dumped().is_some_and(|it| it.kind() != Kind::IllegalAddress)
-        || case.bad_address().is_some();
-    let is_own_doing = case.fails_alone()
-        && case.replays_have_decided()
-        && case.decider().is_none()
-        && case.replays().is_some_and(|it| it.has_no_variables && !it.memory_matters());
-    if !is_own_doing
-        || dump_says_more
-        || given.is_empty()
-        || !all.iter().all(is_plain)
-        || !scene.reach(launch).iter().all(is_simple)
-    {
-        return None;
-    }
-    let evidence = "each of its pointers leads into a live buffer of numbers, and in replays it fails whatever those hold";
-    let line = case.dumped().and_then(|dumped| dump::site(dumped).location);
-    let place = line.map_or("in the kernel".into(), |line| format!("at {}", line.place()));
-    let next = format!(
-        "check the index {place} against those sizes: its bounds check, its loop's end, and the counts and strides that it is given"
-    );
-    let summary = format!("{} works out an address outside its buffers", case.subject());
-    let finding = Finding::new(Cause::OutOfBounds, Grade::Inferred, summary, next);
-    let finding = finding.because([evidence.to_owned()]).because(buffers(case));
-    Some(Finding { blame: calls::caller(case.view, &work.call), ..finding })
 }
 
 /// The memory that the kernel was given, for a reader who has to check its indices.

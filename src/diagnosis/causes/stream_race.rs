@@ -149,7 +149,8 @@ fn races<'a>(case: &Case<'a>, victim: Running<'a>) -> Vec<Race<'a>> {
     earlier.chain(overtaking.map(|work| (work, None))).filter_map(race).collect()
 }
 
-/// A copy or fill says what it writes. Two kernels that share a buffer may both only read it.
+/// A copy or fill says what it writes. Two kernels that share a buffer may both only read it,
+/// unless one is known to write the entry that the other failed on.
 fn conflict(case: &Case<'_>, victim: &Work, rival: &Work) -> Option<(Grade, Pointer)> {
     let view = case.view;
     let pointers = parameters::pointers(view, victim).into_iter();
@@ -166,5 +167,7 @@ fn conflict(case: &Case<'_>, victim: &Work, rival: &Work) -> Option<(Grade, Poin
             other.address == own.address && !(other.is_read_only() && own.is_read_only())
         })
     })?;
-    Some((Grade::Suspected, shared))
+    let writer = case.bad_value().and_then(|bad| origin::of(case, bad).overtaken);
+    let writes_it = writer.is_some_and(|writer| writer.call.tick == rival.call.tick);
+    Some((if writes_it { Grade::Inferred } else { Grade::Suspected }, shared))
 }

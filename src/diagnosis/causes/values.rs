@@ -25,6 +25,10 @@ pub fn of_entry(
         _ if bad.is_paired => {
             "convert the indices to the 64-bit type that the kernel reads, or declare them as 32-bit in the kernel".into()
         }
+        _ if origin.overtaken.is_some() => {
+            Steps::from("wait for that stream before this line, with wait_stream or an event")
+                .then(StepKind::Bisect.step("reruns the program, and shows whether a wait cures it"))
+        }
         _ if origin.is_unwritten => {
             "fill the whole tensor, as torch.zeros does, or pass on only the part that was filled".into()
         }

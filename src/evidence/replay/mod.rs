@@ -56,7 +56,7 @@ pub struct Replay {
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
     Nothing,
-    /// Nothing, but the driver writes a core dump.
+    /// The driver writes a core dump. The grid is cut to `MOST_THREADS_DUMPED`.
     Dump,
     /// Memory outside these ranges is zero, except for the pointers in it.
     Keep(Vec<std::ops::Range<u64>>),
@@ -91,6 +91,8 @@ pub enum Change {
     Margin(Margin, u32),
 }
 
+/// A dump's size and time go with the threads that are on the GPU.
+pub const MOST_THREADS_DUMPED: u64 = 1 << 14;
 pub const LARGE_HEAP: u64 = 1 << 30;
 /// No margin is wider. An access beyond it is a wild one, which other changes explain better.
 pub const WIDEST_MARGIN: u32 = 2 << 20;

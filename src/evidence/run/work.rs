@@ -123,6 +123,13 @@ impl Stream {
     }
 }
 
+impl Launch {
+    pub fn threads(&self) -> u64 {
+        let sides = self.grid.iter().chain(&self.block);
+        sides.fold(1, |product: u64, &side| product.saturating_mul(side.into()))
+    }
+}
+
 impl Work {
     pub fn kernel(&self) -> Option<&Launch> {
         match &self.action {

@@ -147,7 +147,7 @@ impl<'a> Inputs<'a> {
         });
         let written = condition.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<i64>);
         let less_threads =
-            self.scalars().map(|(.., value)| value.saturating_sub_unsigned(threads(launch)));
+            self.scalars().map(|(.., value)| value.saturating_sub_unsigned(launch.threads()));
         let numbers = fields.chain(written).chain(less_threads);
         let beside = numbers.flat_map(|n| [n.saturating_sub(1), n, n.saturating_add(1)]);
         beside.filter(|&n| n > 0).collect::<BTreeSet<_>>().into_iter().collect()
@@ -187,11 +187,6 @@ impl<'a> Inputs<'a> {
 /// The most blocks that stay within 2^31 elements, and the fewest of which one starts beyond.
 pub fn blocks_around_the_wrap(stride: Stride) -> [u32; 2] {
     [WRAP / stride.elements, WRAP.div_ceil(stride.elements) + 1].map(|blocks| blocks as u32)
-}
-
-pub fn threads(launch: &Launch) -> u64 {
-    let sides = launch.grid.iter().chain(&launch.block);
-    sides.fold(1, |product: u64, &side| product.saturating_mul(side.into()))
 }
 
 fn is_number(value: i64, width: usize) -> bool {

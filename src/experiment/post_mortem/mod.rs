@@ -17,7 +17,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use inputs::Inputs;
-use inputs::threads;
 pub use replayer::{Limits, Replayer};
 use search::{Pointers, Replaying, Search};
 
@@ -27,7 +26,9 @@ use crate::capture::replay::worker::Request;
 use crate::diagnosis::causes::{host_pointer, null_pointer};
 use crate::diagnosis::run::{unsettled, with_case};
 use crate::diagnosis::{self, names};
-use crate::evidence::replay::{self, Change, Ending, Outcome, Replays, Stopped};
+use crate::evidence::replay::{
+    self, Change, Ending, MOST_THREADS_DUMPED, Outcome, Replays, Stopped,
+};
 use crate::evidence::run::Run;
 use crate::evidence::run::work::Launch;
 use crate::evidence::scene::{SavedLaunch, Scene};
@@ -35,8 +36,6 @@ use crate::human::{counted, duration};
 
 /// A dump of a full GPU takes about 8 s.
 const DUMP_TIME: Duration = Duration::from_secs(10);
-/// A dump's size and time go with the threads that are on the GPU.
-const MOST_THREADS_DUMPED: u64 = 1 << 14;
 /// A larger one is a library's, whose kernels may count on their whole grid.
 const LARGEST_MODULE_CUT: usize = 256 << 10;
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
@@ -131,11 +130,11 @@ fn investigate(
 /// The launch, or else its first blocks, which fail too if the fault is not at an array's far end.
 fn small_enough_to_dump(scene: &Scene, saved: &SavedLaunch) -> Option<Launch> {
     let launch = saved.launch.clone();
-    if threads(&launch) <= MOST_THREADS_DUMPED {
+    if launch.threads() <= MOST_THREADS_DUMPED {
         return Some(launch);
     }
     let block = Launch { grid: [1; 3], ..launch };
-    let blocks = (MOST_THREADS_DUMPED / threads(&block).max(1)) as u32;
+    let blocks = (MOST_THREADS_DUMPED / block.threads().max(1)) as u32;
     let blocks_are_independent = !block.cooperative && block.cluster.is_none();
     let is_small = scene.image(saved).is_some_and(|image| image.len() <= LARGEST_MODULE_CUT);
     let grid = [blocks.min(saved.launch.grid[0]), 1, 1];
