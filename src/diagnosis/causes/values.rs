@@ -42,9 +42,11 @@ pub fn of_entry(
             .into()
         }
         (None, Some(_)) => format!("fix the line that wrote {value}; {cure}").into(),
-        _ if bad.is_overwritten => Steps::from("check that the buffer was filled with integers")
-        .then(StepKind::RunGuard.step("makes an overrun fault in the kernel that does it"))
-        .then(StepKind::Bisect.step("reruns the program, and names the op that wrote over them")),
+        _ if bad.is_overwritten => Steps::from(
+            StepKind::RunGuard.step("makes an overrun fault in the kernel that does it"),
+        )
+        .then(StepKind::Bisect.step("reruns the program, and names the op that wrote over them"))
+        .then(StepKind::Manual.step("check that the buffer was filled with integers")),
         (None, None) => {
             Steps::from(format!("find the data or the code that makes {value}; {cure}"))
                 .then(look_closer(case))
