@@ -77,6 +77,8 @@ fn unwritten<'a>(case: &Case<'a>, address: u64) -> Option<&'a Region> {
         UseKind::Kernel(_) => false,
         // Its rows lie apart, so it reaches further than its size.
         _ if ["2D", "3D"].iter().any(|shape| used.call.api.contains(shape)) => false,
+        // The copy that made the tensor filled it, and the rest of the block is padding.
+        _ if case.view.place(&used.call) == case.view.place(&tensor.allocated) => false,
         _ => !used.pointers_into(tensor).any(|pointer| used.writes(pointer, address)),
     };
     // Later work on another stream may have been meant to fill it.

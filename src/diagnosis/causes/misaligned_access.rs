@@ -64,9 +64,11 @@ fn in_kernel(case: &Case<'_>) -> Option<Finding> {
         format!("{} used an address that is not aligned to the size of the access", case.subject());
     let grade = if case.dumped().is_some() { Grade::Observed } else { Grade::Inferred };
     let bare = odd.is_empty().then(|| "the GPU reported a misaligned address".to_owned());
+    let changes = work.filter(|_| odd.is_empty()).and_then(|it| parameters::changes(case.view, it));
+    let finding = Finding::new(Cause::MisalignedAccess, grade, summary, next);
     Some(Finding {
         blame: work.and_then(|work| calls::caller(case.view, &work.call)),
-        ..Finding::new(Cause::MisalignedAccess, grade, summary, next).because(odd).because(bare)
+        ..finding.because(odd).because(bare).because(changes)
     })
 }
 

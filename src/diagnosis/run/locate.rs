@@ -82,7 +82,7 @@ fn of_work(case: &Case<'_>) -> Fault {
         fault.evidence.push(how_known(case, only));
         fault.evidence.extend(open_graph(view, only));
         fault.evidence.extend(compiled(&fault.site));
-        if case.is_wild_access() || case.code() == Some(CudaError::MISALIGNED_ADDRESS) {
+        if case.is_wild_access() {
             fault.evidence.extend(parameters::changes(view, only.inner()));
         }
     } else {

@@ -39,11 +39,12 @@ impl Array {
         Self { buffer, bytes: self.bytes.clone(), largest: self.largest }
     }
 
-    /// A list of ordinary 32-bit indices, as 64-bit numbers.
+    /// A list of ordinary 32-bit indices that are not offsets, as 64-bit numbers.
     pub fn as_pairs(&self) -> Option<Self> {
         let Buffer { address, width, entries, .. } = self.buffer;
         let is_index = |value| u64::try_from(value).is_ok_and(|value| value <= self.largest);
-        let is_list = entries >= SAMPLE as u64 && self.values().take(SAMPLE).all(is_index);
+        let sample = || self.values().take(SAMPLE);
+        let is_list = entries >= SAMPLE as u64 && sample().all(is_index) && !sample().is_sorted();
         (width == 4 && address.is_multiple_of(8) && is_list).then(|| self.as_integers(8))
     }
 

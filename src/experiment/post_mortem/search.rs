@@ -220,10 +220,10 @@ impl<R: Replaying> Search<'_, R> {
                     None => self.find_first_bad_entry(array, false)?,
                 }
                 if !self.replays.is_decided() {
-                    self.try_as_longs(array)?;
+                    self.try_order(array)?;
                 }
                 if !self.replays.is_decided() {
-                    self.try_order(array)?;
+                    self.try_as_longs(array)?;
                 }
             }
             if self.replays.is_decided() {
@@ -239,7 +239,16 @@ impl<R: Replaying> Search<'_, R> {
             return Ok(());
         };
         let with = |before| Change::Order { dip, before, after: top.value };
-        if dip.index + 1 < array.buffer.entries && self.passes(with(dip.value))? {
+        // The fall may be where the list has ended, and the entries before it bad by their size.
+        let level = Change::Order {
+            dip: Entry { value: previous, ..dip },
+            before: previous,
+            after: top.value,
+        };
+        if dip.index + 1 < array.buffer.entries
+            && self.passes(with(dip.value))?
+            && self.passes(level)?
+        {
             self.passes(with(previous))?;
         }
         Ok(())
@@ -263,10 +272,12 @@ impl<R: Replaying> Search<'_, R> {
         Ok(None)
     }
 
-    /// A kernel that reads a list of 32-bit numbers as 64-bit ones fails on 0 followed by 1.
+    /// A kernel that reads a list of 32-bit numbers as 64-bit ones fails on 0 followed by 1. So
+    /// does one that wants the list to rise, but that one fails on 1 followed by 0 too.
     fn try_as_longs(&mut self, array: &Array) -> Result<(), Stopped> {
         let Some(longs) = array.as_pairs() else { return Ok(()) };
-        if self.replays.replay(Change::Truncate(longs.entry(0), 1 << 32))? == Outcome::SameFault {
+        let first = |value| Change::Truncate(longs.entry(0), value);
+        if self.passes(first(1))? && self.replays.replay(first(1 << 32))? == Outcome::SameFault {
             self.find_first_bad_entry(&longs, true)?;
         }
         Ok(())

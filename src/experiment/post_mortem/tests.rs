@@ -291,6 +291,29 @@ fn narrow_indices_are_blamed_only_if_the_kernel_reads_them_as_wide_ones() {
 }
 
 #[test]
+fn offsets_are_not_taken_for_narrow_indices() {
+    let rising = |at| if at == 90 { 880 } else { 10 * at };
+    let lengths = |at| if at == 0 { 0 } else { at * 37 % 90 + 1 };
+    for offset in [&rising as &dyn Fn(i32) -> i32, &lengths] {
+        let buffers = vec![(0..200).map(offset).flat_map(i32::to_le_bytes).collect()];
+        let fault = Fault { error: ILLEGAL, buffers, ..<_>::default() };
+        let (decider, _) =
+            fault.search(|given| !given.buffers[0].chunks(4).map(super::array::signed).is_sorted());
+        assert!(matches!(decider, Some(Decider::Order { .. })), "{decider:?}");
+    }
+}
+
+#[test]
+fn the_end_of_offsets_that_are_too_large_is_no_fall() {
+    let offsets = (0..128).map(|at| if at < 33 { 1000 * at } else { 0 });
+    let buffers = vec![offsets.flat_map(i32::to_le_bytes).collect()];
+    let (decider, _) = Fault { error: ILLEGAL, buffers, ..<_>::default() }.search(|given| {
+        given.buffers[0].chunks(4).take(33).any(|it| super::array::signed(it) > 900)
+    });
+    assert_eq!(decider, None);
+}
+
+#[test]
 fn offsets_that_must_rise_are_given_no_range() {
     let buffers = vec![floats(5000), longs(&[17, 30, 4, 22, 9, 31])];
     let fault = Fault { error: ASSERT, buffers, ..<_>::default() };
