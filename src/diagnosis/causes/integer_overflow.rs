@@ -3,11 +3,11 @@
 use super::{Traits, look_closer};
 use crate::diagnosis::address::{Class, WRAP};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::calls;
 use crate::diagnosis::case::memory::Refusal;
-use crate::diagnosis::case::{calls, parameters};
+use crate::diagnosis::case::parameters::{self, Pointer};
 use crate::evidence::replay::{Decider, Limit, Stride};
 use crate::evidence::run::work::Work;
-use crate::evidence::scene::Allocation;
 use crate::human::{bytes, count, signed};
 use crate::report::{Blame, Cause, Finding, Grade, StepKind};
 
@@ -52,19 +52,22 @@ fn check(case: &Case<'_>) -> Option<Finding> {
 /// A pointer that has lost its upper half, or has had its sign spread over that.
 fn cut_address(case: &Case<'_>, work: &Work) -> Option<Finding> {
     let (scene, around) = (case.scene()?, case.surroundings(&[]));
-    let (pointer, whole) =
-        parameters::pointers(case.view, work).into_iter().find_map(|pointer| {
-            let lower = pointer.address as u32;
-            let is_cut = [lower.into(), lower as i32 as u64].contains(&pointer.address)
-                && pointer.declared.is_some()
-            // On a full GPU any number is the lower half of some address, but few are as aligned.
-            && lower.is_multiple_of(256)
-                && matches!(around.classify(pointer.address), Class::Outside);
-            let holds =
-                |it: &&Allocation| u64::from(lower.wrapping_sub(it.address as u32)) < it.size;
-            let home = scene.allocations.iter().find(holds).filter(|_| is_cut)?;
-            Some((pointer, home.address + u64::from(lower.wrapping_sub(home.address as u32))))
-        })?;
+    let is_cut = |pointer: &Pointer| {
+        let lower = pointer.address as u32;
+        // On a full GPU any number is the lower half of some address, but few are as aligned.
+        lower.is_multiple_of(256)
+            && [lower.into(), lower as i32 as u64].contains(&pointer.address)
+            && pointer.declared.is_some()
+            && matches!(around.classify(pointer.address), Class::Outside)
+    };
+    let restored = |pointer: &Pointer| {
+        scene.allocations.iter().find_map(|home| {
+            let offset = u64::from((pointer.address as u32).wrapping_sub(home.address as u32));
+            (offset < home.size).then(|| home.address + offset)
+        })
+    };
+    let mut cut = parameters::pointers(case.view, work).into_iter().filter(is_cut);
+    let (whole, pointer) = cut.find_map(|pointer| Some((restored(&pointer)?, pointer)))?;
     let evidence = format!(
         "{} is {:#x}, which is the lower half of {whole:#x}, an address in GPU memory",
         pointer.name, pointer.address

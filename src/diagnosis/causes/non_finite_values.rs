@@ -42,9 +42,9 @@ fn check(case: &Case<'_>) -> Option<Finding> {
 /// Whether a trace of the program's ops could say more than this run does.
 pub fn is_worth_tracing(case: &Case<'_>) -> bool {
     let says_so = case.assert().is_some_and(|assert| {
-        // The condition of torch._assert_async was worked out by earlier ops.
         let is_explained =
             asserts::known_check(assert).is_some() || device_assert::checks_indices_apart(case);
+        // The condition of torch._assert_async was worked out by earlier ops.
         assert_meaning(assert).cause == Cause::NonFiniteValues
             || assert.function.contains("_assert_async") && !is_explained
     });

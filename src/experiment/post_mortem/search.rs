@@ -215,10 +215,8 @@ impl<R: Replaying> Search<'_, R> {
         for array in arrays.iter().take(MOST_ARRAYS_ZEROED) {
             if self.passes(Change::Truncate(array.entry(0), 0))? {
                 passed = true;
-                match self.read_as_integers(array)? {
-                    Some(integers) => self.find_first_bad_entry(&integers, true)?,
-                    None => self.find_first_bad_entry(array, false)?,
-                }
+                let integers = self.read_as_integers(array)?;
+                self.find_first_bad_entry(integers.as_ref().unwrap_or(array))?;
                 if !self.replays.is_decided() {
                     self.try_order(array)?;
                 }
@@ -278,14 +276,13 @@ impl<R: Replaying> Search<'_, R> {
         let Some(longs) = array.as_pairs() else { return Ok(()) };
         let first = |value| Change::Truncate(longs.entry(0), value);
         if self.passes(first(1))? && self.replays.replay(first(1 << 32))? == Outcome::SameFault {
-            self.find_first_bad_entry(&longs, true)?;
+            self.find_first_bad_entry(&longs)?;
         }
         Ok(())
     }
 
-    /// Puts more and more of the start of a zeroed array back. It `is_retyped` if it was zeroed as
-    /// an array of another type.
-    fn find_first_bad_entry(&mut self, array: &Array, is_retyped: bool) -> Result<(), Stopped> {
+    /// Puts more and more of the start of a zeroed array back.
+    fn find_first_bad_entry(&mut self, array: &Array) -> Result<(), Stopped> {
         let keep = |length: i64| {
             let last = array.entry(length as u64 - 1);
             self.replays.replay(Change::Truncate(last, last.value))
@@ -295,6 +292,8 @@ impl<R: Replaying> Search<'_, R> {
         let length = lowest_failing(0, beyond, &array.likely_lengths(), keep)?;
         let Some(length) = length.filter(|&length| length < beyond) else { return Ok(()) };
         let entry = array.entry(length as u64 - 1);
+        // It was zeroed under the type that it seemed to have.
+        let is_retyped = entry.buffer.overwritten || entry.buffer.paired;
         let has_passed = entry.index == 0 && !is_retyped;
         if has_passed || self.passes(Change::Truncate(entry, 0))? {
             self.find_limit_of(entry, 0, Change::Truncate)?;

@@ -1,4 +1,4 @@
-//! A host address that is no parameter of its own: a field of a structure, or an entry of an array.
+//! Host addresses that take the saved scene to find, or a replay to prove.
 
 use std::ops::Range;
 

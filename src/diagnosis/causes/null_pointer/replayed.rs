@@ -4,6 +4,7 @@ use super::{PASSES, finding, unchecked};
 use crate::diagnosis::case::{Case, calls, parameters};
 use crate::diagnosis::names;
 use crate::evidence::replay::{Decider, LARGE_HEAP};
+use crate::evidence::run::work::Work;
 use crate::human::bytes;
 use crate::report::{Cause, Finding, Grade};
 
@@ -15,13 +16,13 @@ pub fn zero_fields(case: &Case<'_>, launch: usize) -> Vec<u32> {
         return Vec::new();
     };
     let all = parameters::of(case.view, work);
-    let fields = all.iter().filter(|it| it.size > 8).map(|it| it.offset..it.offset + it.size - 7);
-    let was_zero = |at| {
-        parameters::last_good(case.view, work)
-            .is_some_and(|good| parameters::word_at(good, at) == Some(0))
+    let is_field = |at: usize| {
+        all.iter().any(|it| it.size > 8 && it.offset <= at && at + 8 <= it.offset + it.size)
     };
-    let is_suspect = |&at: &usize| parameters::word_at(work, at) == Some(0) && !was_zero(at);
-    let mut zeros = Vec::from_iter(fields.flatten().filter(is_suspect));
+    let before = parameters::last_good(case.view, work).map(Work::words).unwrap_or_default();
+    let is_suspect =
+        |&(at, word): &(usize, u64)| word == 0 && is_field(at) && !before.contains(&(at, 0));
+    let mut zeros = Vec::from_iter(work.words().into_iter().filter(is_suspect).map(|(at, _)| at));
     let buffers = case.buffers(work);
     zeros.sort_by_key(|&at| buffers.iter().map(|it| it.pointer.offset.abs_diff(at)).min());
     zeros.into_iter().map(|at| at as u32).collect()
