@@ -31,6 +31,10 @@ static NO_STATUS: LazyLock<Regex> = LazyLock::new(|| {
         r"|\b(?:max\w*|mean|abs|absolute|rel|relative|avg)[ _]err",
     ))
 });
+/// A program that compares the GPU with the CPU prints its own values so.
+static OWN_RESULT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:cu(?:da|dnn|blas|fft|solver|sparse|rand)|nccl)(?:_|\b).*result\W+\d")
+});
 static VERSION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:libcudart\.so\.|cuda[- /]?v?|cuda (?:runtime|toolkit)(?: version)?[ :=]+)(\d\d?)\.(\d)",
@@ -59,7 +63,9 @@ pub fn decode(text: &str, old_runtime: Option<bool>) -> Option<Decoded> {
         Some(hex) => u32::from_str_radix(hex, 16).ok()?,
         None => found["number"].parse().ok()?,
     };
-    if number == 0 || NO_STATUS.is_match(&found[0].to_ascii_lowercase()) {
+    let (words, line) = (found[0].to_ascii_lowercase(), text.to_ascii_lowercase());
+    let says_failure = line.contains("err") || line.contains("fail");
+    if number == 0 || NO_STATUS.is_match(&words) || OWN_RESULT.is_match(&words) && !says_failure {
         return None;
     }
     let who = found["who"].to_ascii_lowercase();
