@@ -182,7 +182,9 @@ impl Shortage {
             PyTorch => {
                 "use a smaller batch, torch.no_grad() wherever no gradient is needed, or activation checkpointing"
             }
-            Bfc => "use a smaller batch, donate buffers to jitted functions, or rematerialise",
+            Bfc => {
+                "use a smaller batch, donate buffers to jitted functions, or rematerialise with `jax.checkpoint`"
+            }
             TensorFlow | Other => "use a smaller batch, or free what is no longer needed",
         };
         match (self.limit(), self.fragmented().is_some(), self.allocator) {
@@ -204,9 +206,9 @@ impl Shortage {
             (Limit::Cap, _, PyTorch) => {
                 format!("raise torch.cuda.set_per_process_memory_fraction(), or {hold_less}")
             }
-            (Limit::Cap, _, Bfc) => {
-                format!("raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default, or {hold_less}")
-            }
+            (Limit::Cap, _, Bfc) => format!(
+                "raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default, or {hold_less}. If TensorFlow only loads data, hide the GPU from it"
+            ),
             (Limit::Cap, _, TensorFlow) => format!(
                 "{hold_less}. If the pool is far smaller than the card, raise its memory_limit, or stop the other processes that `nvidia-smi` lists"
             ),

@@ -217,7 +217,8 @@ Limit:  17179869184\nInUse:  8589934592";
 jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 10000000000 bytes.";
         let report = diagnose(&read_output(text.as_bytes()));
         assert_eq!((report.findings[0].cause, report.notes), (Cause::OutOfMemory, vec![]));
-        assert!(report.findings[0].next.to_string().contains("XLA_PYTHON_CLIENT_MEM_FRACTION"));
+        let next = report.findings[0].next.to_string();
+        assert_eq!(next.matches("XLA_PYTHON_CLIENT_MEM_FRACTION").count(), 1, "{next}");
     }
 
     #[test]
